@@ -1,0 +1,53 @@
+# A folder or a label table. With neither this nor `kaggle`, training runs on phantoms.
+source: ${oc.env:KNEEOA_DATA,null}
+kaggle: null
+phantoms: 2000 # how many to draw
+
+# Reading (docs/data.md)
+images: null
+sheet: null
+path_column: null
+grade_column: null
+patient_column: null
+side_column: null
+visit_column: null
+split_column: null
+view_column: null
+accession_column: null
+date_column: null
+date_format: null
+right_side: null
+labels: null
+patient_pattern: null
+exclude: []
+
+# Splitting
+splits: given # given, new, or a run whose split to keep
+split_seed: 0
+val_share: 0.15
+test_share: 0.2
+folds: null
+fold: 0
+
+# Pixels
+size: auto # 224, or 64 for phantoms
+framing: auto # joint crops to `band`, whole does not; auto crops only kneeKL224 and phantoms
+band: [64, 192] # rows of a 224 x 224 crop
+fix_negatives: true
+
+# Sampling
+per_grade: null # trim or fill each grade to this many images
+fixed_subset: false # keep the same trimmed subset on every pass
+epoch_passes: 1.0 # passes over the training images that an epoch plans
+min_steps: 30 # the fewest batches that an epoch plans
+batch_size: 16
+workers: auto # none on CPU, up to 8 beside a GPU
+
+augment:
+  flip: true
+  rotate: 10 # degrees, either way
+  shift: [0.05, 0.05] # share of the width and of the height, either way
+  scale: [0.9, 1.1]
+  keep_ratio: true
+  gamma: 0.2
+  copies_only: false # augment only the copies that fill a grade

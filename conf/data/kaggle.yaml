@@ -1,0 +1,5 @@
+defaults:
+  - default
+
+source: null
+kaggle: shashwatwork/knee-osteoarthritis-dataset-with-severity

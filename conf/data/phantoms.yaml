@@ -1,0 +1,5 @@
+# Phantoms even when KNEEOA_DATA is set.
+defaults:
+  - default
+
+source: null

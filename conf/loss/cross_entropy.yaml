@@ -1,0 +1,4 @@
+# The logged training loss is Eq. 7, with no correction for an epoch that ends early.
+name: cross_entropy
+gradient: mean
+label_smoothing: 0.0

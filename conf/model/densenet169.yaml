@@ -1,0 +1,14 @@
+# A timm name, a local file, a run's model/ folder, or none.
+# auto is the backbone's default in timm (densenet169.tv_in1k), or none for phantoms.
+weights: auto
+# Any timm model. auto is densenet169, unless the weights are of another family.
+backbone: auto
+dropout: 0.0 # in every dense layer; before the classifier in other backbones
+front_end: true
+transformer:
+  patch: 16
+  width: 96
+  depth: 1
+  heads: 3
+freeze: 0 # early stages to freeze: 1 is front end and stem, 2 adds the first block, ...
+freeze_after: 1 # epochs in which those stages still learn

@@ -1,0 +1,7 @@
+defaults:
+  - none
+
+macro:
+  enabled: true
+micro:
+  enabled: true

@@ -1,0 +1,5 @@
+defaults:
+  - none
+
+macro:
+  enabled: true

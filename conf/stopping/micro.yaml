@@ -1,0 +1,5 @@
+defaults:
+  - none
+
+micro:
+  enabled: true

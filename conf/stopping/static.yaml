@@ -1,0 +1,5 @@
+# Lightning's EarlyStopping.
+defaults:
+  - none
+
+static_patience: 3

@@ -1,0 +1,2 @@
+name: 2class
+classes: [[0, 1, 2], [3, 4]]

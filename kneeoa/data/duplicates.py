@@ -1,0 +1,91 @@
+"""Recognising the same radiograph twice: exactly, or resized, re-encoded or mirrored."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+SIGNATURE = 32
+_ALIKE = 0.96
+_TABLES, _BITS, _NEIGHBOURS = 48, 18, 3
+
+
+def fingerprint(image: NDArray[np.float32]) -> str:
+    """A one-way hash of the pixels that ignores the file's format and bit depth."""
+    levels = cv2.normalize(image, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+    return hashlib.sha256(repr(levels.shape).encode() + levels.tobytes()).hexdigest()[:24]
+
+
+def signature(image: NDArray[np.float32]) -> NDArray[np.int8]:
+    """A thumbnail of local detail. All knees share their outline; the detail tells them apart."""
+    small = cv2.resize(image, (SIGNATURE, SIGNATURE), interpolation=cv2.INTER_AREA)
+    detail = small - cv2.GaussianBlur(small, (0, 0), 0.8, borderType=cv2.BORDER_REFLECT)
+    # Compressing the range keeps one strong edge from deciding the match.
+    evened = np.tanh(detail / (2 * np.abs(detail).mean() + 1e-12))
+    return np.asarray(np.rint(evened * 127), np.int8)
+
+
+def _likeness(a: NDArray[np.int8], b: NDArray[np.int8]) -> NDArray[np.float32]:
+    """The cosine of paired signatures, the better of as they are and mirrored."""
+    x, y = a.astype(np.float32), b.astype(np.float32)
+
+    def dot(p: NDArray[np.float32], q: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.asarray(np.einsum("nij,nij->n", p, q))
+
+    return np.maximum(dot(x, y), dot(x, y[..., ::-1])) / (np.sqrt(dot(x, x) * dot(y, y)) + 1)
+
+
+def near_pairs(signatures: NDArray[np.int8]) -> list[tuple[int, int]]:
+    """Pairs of images that look the same, found by random projections in near-linear time."""
+    count, half = len(signatures), SIGNATURE // 2
+    if count < 2:
+        return []
+    # Folding a signature onto its mirror image gives both the same hash.
+    folded = signatures[..., :half].astype(np.int16) + signatures[..., : half - 1 : -1]
+    folded = folded.reshape(count, -1)
+    # Taking out the average knee spreads the hashes; a few images have no average to speak of.
+    centre = (folded.sum(axis=0) / (count + 50)).astype(np.float32)
+    planes = np.random.default_rng(0).standard_normal((len(centre), _TABLES * _BITS), np.float32)
+    keys = np.concatenate(
+        [
+            ((part - centre) @ planes > 0).reshape(-1, _TABLES, _BITS) @ (1 << np.arange(_BITS))
+            for part in np.array_split(folded, count // 4096 + 1)
+        ]
+    )
+    candidates = []
+    for table in keys.T:
+        order = np.argsort(table, kind="stable")
+        for step in range(1, _NEIGHBOURS + 1):
+            pairs = np.stack([order[:-step], order[step:]], axis=1)
+            candidates.append(pairs[table[pairs[:, 0]] == table[pairs[:, 1]]] @ [count, 1])
+    pairs = np.stack(np.divmod(np.unique(np.concatenate(candidates)), count), axis=1)
+    return [
+        (a, b)
+        for part in np.array_split(pairs, len(pairs) // 2048 + 1)
+        for a, b in part[
+            _likeness(signatures[part[:, 0]], signatures[part[:, 1]]) > _ALIKE
+        ].tolist()
+    ]
+
+
+def equal_groups(keys: Sequence[Hashable]) -> list[list[int]]:
+    """The indices of each key that occurs more than once. Empty keys match nothing."""
+    places = defaultdict(list)
+    for index, key in enumerate(keys):
+        if key:
+            places[key].append(index)
+    return [group for group in places.values() if len(group) > 1]
+
+
+def connected(count: int, links: Iterable[Sequence[int]]) -> list[list[int]]:
+    """Merges overlapping links into groups that cover all of `range(count)`."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    sets = DisjointSet(range(count))
+    for first, *others in links:
+        for other in others:
+            sets.merge(first, other)
+    return sorted(sorted(group) for group in sets.subsets())

@@ -1,0 +1,50 @@
+"""Finding image files."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_PICTURES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
+_DICOM = {".dcm", ".dicom"}
+_JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir"}
+_NOTES = {"readme", "license", "licence", "version", "lockfile"}
+
+
+def is_junk(name: str) -> bool:
+    """Whether an operating system, an archiver or a DICOM export left this entry."""
+    return name.startswith(".") or name.lower() in _JUNK
+
+
+def is_dicom(path: Path) -> bool:
+    """Goes by the magic number, or by the extension for old files that have none."""
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM" or path.suffix.lower() in _DICOM
+
+
+def has_picture_suffix(path: Path) -> bool:
+    return path.suffix.lower() in _PICTURES
+
+
+def is_image(path: Path) -> bool:
+    """Whether a file is meant as an image. A broken one counts, so that it gets reported."""
+    suffix = path.suffix.lower()
+    if suffix in _PICTURES or suffix in _DICOM:
+        return True
+    # DICOM files often have no extension, or a UID for a name.
+    if not suffix or suffix[1:].isdigit():
+        return path.name.lower() not in _NOTES
+    return path.is_file() and is_dicom(path)
+
+
+def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every file below `folder` in name order, through links but not round a loop of them."""
+    real = folder.resolve()
+    if real in _above:
+        return
+    with os.scandir(folder) as found:
+        entries = sorted((entry.name, entry.is_dir()) for entry in found if not is_junk(entry.name))
+    for name, is_folder in entries:
+        if is_folder:
+            yield from walk(folder / name, (*_above, real))
+        else:
+            yield folder / name

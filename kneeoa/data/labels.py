@@ -1,0 +1,57 @@
+"""Grades, splits, sides and views as people write them."""
+
+import re
+
+from kneeoa.data.records import AUTO_TEST
+
+_WORDS = {"normal": 0, "healthy": 0, "doubtful": 1, "minimal": 2, "mild": 2}
+_WORDS |= {"moderate": 3, "severe": 4}
+_ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
+_GRADE = re.compile(
+    r"(?:(?:k[-/&]?l|grade|g)[\s_\-:.]*)*"
+    r"(?:0?(?P<digit>[0-4])(?:[.,]0+)?|(?P<roman>iv|i{1,3})\b)?"
+    r"(?:[\s_\-:.=(]*(?P<word>[a-z]+)\)?)?"
+)
+_MISSING = re.compile(r"|\.[a-z]?(:.*)?|-+|\?|#?n/?a|nan|null|<na>|missing|ungraded")
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= {"val": "val", "valid": "val", "validation": "val", AUTO_TEST: AUTO_TEST}
+_SIDE = re.compile(r"(?:\d\s*[:=]\s*)?(l|lt|left|r|rt|right|b|both|bilateral)(?:[ _]knees?)?")
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell says that there is no value: empty, `NA`, or OAI's `.: Missing Form`."""
+    return _MISSING.fullmatch(text.strip().lower()) is not None
+
+
+def parse_grade(text: str) -> int | None:
+    """Reads `2`, `2.0`, `2,0`, `KL2`, `grade_2`, `II`, `2Mild`, `2: Minimal` or `Minimal`."""
+    found = _GRADE.fullmatch(text.strip().lower())
+    if not found:
+        return None
+    number = int(found["digit"]) if found["digit"] else _ROMAN.get(found["roman"])
+    if not found["word"]:
+        return number
+    named = 0 if (found["word"], number) == ("none", 0) else _WORDS.get(found["word"])
+    return named if number in (None, named) else None
+
+
+def parse_split(text: str) -> str | None:
+    return _SPLITS.get(text.strip().lower())
+
+
+def parse_side(text: str) -> str | None:
+    """`L`, `R`, or `B` for both. Bare numbers have no fixed meaning, so they give None."""
+    found = _SIDE.fullmatch(text.strip().lower())
+    return found[1][0].upper() if found else None
+
+
+def is_lateral(view: str) -> bool:
+    """Whether a view's name says lateral, and not also frontal as in `KNEE AP/LAT`."""
+    words = set(re.findall(r"[a-z]+", view.lower()))
+    lateral = {"lat", "lateral", "ll", "rl", "ml", "lm", "mediolateral", "lateromedial"}
+    return bool(words & lateral) and not words & {"ap", "pa", "frontal"}
+
+
+def id_key(text: str) -> str:
+    """An id without what spreadsheets and typists change: letter case and leading zeros."""
+    return text.casefold().lstrip("0") or text

@@ -1,0 +1,66 @@
+"""How to read and split a source. Each is `data.NAME=` in training and `--NAME` elsewhere."""
+
+import re
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+
+class Options(BaseModel):
+    """Settings that refuse unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+def _text(description: str) -> str | None:
+    return Field(None, description=description)
+
+
+class SourceOptions(Options):
+    images: str | None = _text("the folder of a table's images, if not the table's own")
+    sheet: str | None = _text("the sheet of an xlsx file")
+    path_column: str | None = _text("the column of image paths, or none")
+    grade_column: str | None = _text("the column of grades")
+    patient_column: str | None = _text("the column of patient ids, or none")
+    side_column: str | None = _text("the column of sides, or none")
+    visit_column: str | None = _text("the column of visits, or none")
+    split_column: str | None = _text("the column of splits, or none")
+    view_column: str | None = _text("the column of views, or none")
+    accession_column: str | None = _text("the column of accession numbers, or none")
+    date_column: str | None = _text("the column of study dates, or none")
+    date_format: str | None = _text("how dates are written, such as %d/%m/%Y")
+    right_side: str | None = _text("the number that means the right knee")
+    labels: str | None = _text("kl, or the task whose class numbers the labels are")
+    patient_pattern: str | None = _text("a regular expression that captures the patient id")
+    exclude: list[str] = Field([], description="files, folders, globs, or a .txt list of them")
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value or []
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"is not a regular expression ({error})") from error
+        return pattern
+
+
+class SplitOptions(Options):
+    splits: str = Field("given", description="given, new, or a run whose split to keep")
+    split_seed: Annotated[int, Field(ge=0, description="the seed of a generated split")] = 0
+    val_share: Annotated[float, Field(gt=0, lt=1, description="share for validation")] = 0.15
+    test_share: Annotated[float, Field(ge=0, lt=1, description="share for the test")] = 0.2
+    folds: Annotated[int | None, Field(ge=2, description="cross-validation folds")] = None
+    fold: Annotated[int, Field(ge=0, description="the fold to hold out, from 0")] = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "SplitOptions":
+        if self.val_share + self.test_share >= 1:
+            raise ValueError("data.val_share and data.test_share must sum to less than 1")
+        if self.fold >= (self.folds or 1):
+            raise ValueError(f"data.fold={self.fold} counts from 0 and needs more data.folds")
+        return self

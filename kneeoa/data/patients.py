@@ -1,0 +1,70 @@
+"""Who and which knee an image shows, where no table says so."""
+
+import re
+from pathlib import Path
+
+from kneeoa.data.files import has_picture_suffix
+from kneeoa.data.labels import id_key, parse_side
+from kneeoa.data.records import Collection, Record
+from kneeoa.errors import UserError, listing
+
+OAI_NAME = re.compile(r"^(?P<patient>\d{7})(?:(?P<side>[LRlr])(?![a-zA-Z])|_[12](?!\d))")
+
+
+def _apply_name(record: Record, pattern: re.Pattern[str], *texts: str) -> bool:
+    found = next(filter(None, map(pattern.search, texts)), None)
+    if found is None:
+        return False
+    named = found.groupdict()
+    record.patient = record.patient or named.get("patient") or found[min(1, pattern.groups)] or ""
+    if not record.side and named.get("side"):
+        record.side = parse_side(named["side"]) or ""
+        # The rest of the name, such as _V06, may be all that tells two visits apart.
+        record.visit = record.visit or named.get("visit") or found.string.replace(found[0], "")
+    return bool(record.patient)
+
+
+def identify(collection: Collection, pattern: str | None) -> None:
+    """Fills gaps from `pattern`, DICOM tags and OAI-style names, in that order.
+
+    Films that their tags call lateral are left out.
+    """
+    root = collection.source if collection.source.is_dir() else collection.source.parent
+    kept, unmatched = [], list[Path]()
+    for record in collection.records:
+        path = record.path
+        if pattern:
+            inside = path.relative_to(root) if path.is_relative_to(root) else path
+            texts = (path.stem, path.name, inside.as_posix())
+            if not _apply_name(record, re.compile(pattern), *texts) and not record.patient:
+                unmatched.append(path)
+        if not has_picture_suffix(path):
+            from kneeoa.data.dicom import Tags, read_tags
+
+            tags = read_tags(path) or Tags()
+            if tags.lateral:
+                collection.left_out["lateral view"].append(str(record))
+                continue
+            record.patient = record.patient or tags.patient
+            record.side = record.side or tags.side
+            record.visit = record.visit or tags.date
+        _apply_name(record, OAI_NAME, path.stem)
+        kept.append(record)
+    if unmatched:
+        raise UserError(
+            f"data.patient_pattern={pattern} finds no patient in these names:{listing(unmatched)}\n"
+            "Widen the pattern, or leave the files out with data.exclude=NAME."
+        )
+    collection.records = kept
+
+
+def count_patients(records: list[Record]) -> int:
+    return len({id_key(record.patient) for record in records if record.patient})
+
+
+def separation(records: list[Record]) -> str:
+    """Whether patient ids show that no patient is in two splits."""
+    unknown = sum(not record.patient for record in records)
+    if unknown:
+        return f"unverified: {unknown} of {len(records)} images have no patient id"
+    return "verified by patient id"

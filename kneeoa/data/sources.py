@@ -1,0 +1,110 @@
+"""The one way in for labelled data: a folder or a label table to checked records."""
+
+import os
+from collections import defaultdict
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from kneeoa.data.folders import read_folders
+from kneeoa.data.options import SourceOptions
+from kneeoa.data.patients import identify
+from kneeoa.data.phantoms import MARKER
+from kneeoa.data.records import Collection, Record
+from kneeoa.data.tables import read_rows
+from kneeoa.errors import UserError, listing
+from kneeoa.tasks import load_task
+
+
+class _Exclusions:
+    """Matches names, paths and globs against a file and the folders that hold it."""
+
+    def __init__(self, entries: list[str], root: Path):
+        self.root, self.used = root, set[str]()
+        self.entries = set[str]()
+        for entry in entries:
+            listed = Path(entry).expanduser()
+            is_list = listed.suffix == ".txt" and listed.is_file()
+            lines = listed.read_text("utf-8-sig").splitlines() if is_list else [entry]
+            self.entries |= {
+                Path(x.strip().replace("\\", "/")).as_posix() for x in lines if x.strip()
+            }
+        self.globs = [entry for entry in self.entries if {*entry} & {*"*?["}]
+        self.on_disk = {os.path.realpath(entry): entry for entry in self.entries}
+
+    def __call__(self, path: Path) -> bool:
+        if not self.entries:
+            return False
+        parts = (path.relative_to(self.root) if path.is_relative_to(self.root) else path).parts
+        spans = {"/".join(parts[a:b]) for b in range(len(parts) + 1) for a in range(b)}
+        hits = spans & self.entries
+        hits |= {glob for glob in self.globs if any(fnmatchcase(span, glob) for span in spans)}
+        hits |= {self.on_disk[p] for p in map(str, (path, *path.parents)) if p in self.on_disk}
+        self.used |= hits
+        return bool(hits)
+
+
+def _apply_scale(collection: Collection, labels: str | None) -> None:
+    found = {record.grade for record in collection.records}
+    if labels is None and found <= {0, 1}:
+        raise UserError(
+            "Every label is 0 or 1, which may be a yes or no and not a KL grade. Say which: "
+            "data.labels=kl, data.labels=oa (1 is KL2-4) or data.labels=2class (1 is KL3-4)."
+        )
+    classes = collection.scale.classes
+    if max(found) >= len(classes):
+        raise UserError(
+            f"data.labels={labels} has classes 0 to {len(classes) - 1}, but the data has a label "
+            f"{max(found)}. Leave the option out for KL grades."
+        )
+    for record in collection.records:
+        record.grade = classes[record.grade][0]
+
+
+def _settle_repeats(collection: Collection) -> None:
+    """Refuses two grades for one knee or one file, and drops rows that only repeat another."""
+    same: defaultdict[object, list[Record]] = defaultdict(list)
+    for record in collection.records:
+        same[record.path].append(record)
+        if record.patient and record.side:
+            same[record.patient, record.side, record.visit].append(record)
+    clashes = {
+        "; ".join(f"{record}: KL{record.grade} {record.side}".strip() for record in group): None
+        for group in same.values()
+        if len({(record.grade, record.side) for record in group}) > 1
+    }
+    if clashes:
+        raise UserError(
+            f"One knee at one visit, or one file, has two labels:{listing([*clashes], 100)}\n"
+            "Keep one of each. If they are different visits, add a visit column; if a film shows "
+            "both knees, crop it to one file a knee."
+        )
+    kept: dict[tuple[Path, str, str], Record] = {}
+    for record in collection.records:
+        if kept.setdefault((record.path, record.split, record.patient), record) is not record:
+            collection.left_out["repeated row"].append(str(record))
+    collection.records = sorted(kept.values(), key=lambda record: str(record.path))
+
+
+def read_source(source: str | Path, options: SourceOptions | None = None) -> Collection:
+    """Lists a source's labelled images in path order, without reading their pixels."""
+    options = options or SourceOptions()
+    path = Path(source).expanduser().resolve()
+    if not str(source).strip() or not path.exists():
+        raise UserError(f"The data '{source}' does not exist. Name a folder or a label table.")
+    root = path if path.is_dir() else path.parent
+    scale = load_task("5class" if options.labels in (None, "kl") else str(options.labels))
+    collection = Collection(path, scale)
+    collection.synthetic = any((folder / MARKER).exists() for folder in (root, root.parent))
+    excluded = _Exclusions(options.exclude, root)
+    if path.is_dir():
+        read_folders(collection, excluded)
+    else:
+        read_rows(collection, options, excluded)
+    if unused := sorted(excluded.entries - excluded.used):
+        raise UserError(f"These match no file. Mend or drop them in data.exclude:{listing(unused)}")
+    identify(collection, options.patient_pattern)
+    if not collection.records:
+        raise UserError(f"No graded image is left to use.\n{collection.describe()}")
+    _apply_scale(collection, options.labels)
+    _settle_repeats(collection)
+    return collection

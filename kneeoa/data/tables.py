@@ -1,0 +1,114 @@
+"""Reading a label table's rows into records."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+from kneeoa.data import labels
+from kneeoa.data.columns import OAI_GRADE, Table, plain, read_table
+from kneeoa.data.join import join_films
+from kneeoa.data.options import SourceOptions
+from kneeoa.data.records import AUTO_TEST, Collection, Record
+from kneeoa.errors import UserError, listing
+
+
+def _whole(text: str) -> str:
+    """Undoes the `123.0` of a numeric column that has gaps."""
+    return "" if labels.is_missing(text) else re.sub(r"^(\d+)[.,]0$", r"\1", text)
+
+
+def _side_codes(table: Table, options: SourceOptions) -> dict[str, str]:
+    """What the numbers in the side column mean."""
+    cells = {row: _whole(text) for row, text in table.column("side").items()}
+    codes = sorted({text for text in cells.values() if text.isdigit()})
+    right = options.right_side
+    if right is None and re.fullmatch(OAI_GRADE, plain(table.roles["grade"])):
+        return {"1": "R", "2": "L"}
+    if codes and (right is None or len({*codes, right}) > 2):
+        row = next(row for row, text in cells.items() if text in codes)
+        raise UserError(
+            f"The column {table.roles['side']} gives sides as {', '.join(codes)} (first in row "
+            f"{row}). Use two codes at most, and name the right knee's with data.right_side=CODE."
+        )
+    return {code: "R" if code == right else "L" for code in codes}
+
+
+def _id_faults(ids: dict[int, str]) -> list[str]:
+    faults, spelling = [], dict[str, tuple[int, str]]()
+    for row, text in ids.items():
+        first_row, first = spelling.setdefault(labels.id_key(text), (row, text))
+        if re.fullmatch(r"\d[.,]\d+E\+\d+", text, re.IGNORECASE):
+            faults.append(f"row {row}: a spreadsheet has rounded the id to {text}; save it as text")
+        elif first != text:
+            faults.append(
+                f"row {row}: patient {text} may or may not be {first} of row {first_row}; "
+                "write them alike, or clearly apart"
+            )
+    return faults
+
+
+def _locate(text: str, base: Path) -> Path:
+    path = base / Path(text.replace("\\", "/")).expanduser()
+    decomposed = Path(unicodedata.normalize("NFD", str(path)))  # as macOS writes accents
+    return Path(
+        os.path.normpath(decomposed if decomposed != path and decomposed.exists() else path)
+    )
+
+
+def _parse_rows(table: Table, base: Path, options: SourceOptions, into: Collection) -> list[Record]:
+    codes = _side_codes(table, options)
+    records, faults = [], _id_faults({n: _whole(t) for n, t in table.column("patient").items()})
+    others = [name for name in next(iter(table.rows.values())) if name]
+    others = [name for name in others if name not in table.roles.values()]
+    has_splits = any(table.column("split").values())
+    for number, row in table.rows.items():
+        cell = {role: row[name] for role, name in table.roles.items()}
+        grade = labels.parse_grade(cell["grade"])
+        split = labels.parse_split(cell["split"]) if has_splits else ""
+        side = _whole(cell.get("side", ""))
+        known_side = (codes.get(side) or labels.parse_side(side)) if side else ""
+        if labels.is_missing(cell["grade"]):
+            into.left_out["ungraded"].append(f"row {number}")
+        elif labels.is_lateral(cell.get("view", "")):
+            into.left_out["lateral view"].append(f"row {number}")
+        elif split == AUTO_TEST:
+            into.left_out[AUTO_TEST].append(f"row {number}")
+        elif grade is None:
+            faults.append(f"row {number}: {cell['grade']!r} is not a KL grade from 0 to 4")
+        elif split is None:
+            faults.append(f"row {number}: the split {cell['split']!r} is not train, val or test")
+        elif known_side is None:
+            faults.append(f"row {number}: the side {side!r} is not left or right")
+        elif cell.get("path") == "":
+            faults.append(f"row {number}: has a grade but no image path")
+        else:
+            path = _locate(cell["path"], base) if "path" in cell else base
+            patient = _whole(cell.get("patient", ""))
+            visit = _whole(cell.get("visit", "")) or cell.get("date", "")
+            columns = {name: row[name] for name in others}
+            records.append(Record(path, grade, split, patient, known_side, visit, number, columns))
+    if faults:
+        raise UserError(f"Mend these rows of {into.source}:{listing(faults, 100)}")
+    return records
+
+
+def read_rows(into: Collection, options: SourceOptions, excluded: Callable[[Path], bool]) -> None:
+    """Adds a record for each graded row."""
+    table = read_table(into.source, options)
+    into.reading.append("columns: " + ", ".join(f"{r} = {n}" for r, n in table.roles.items()))
+    base = Path(options.images).expanduser().resolve() if options.images else into.source.parent
+    if not base.is_dir():
+        raise UserError(f"data.images={options.images} is not a folder. Check the path.")
+    records = _parse_rows(table, base, options, into)
+    if "path" not in table.roles:
+        into.records = join_films(records, table, base, options, into, excluded)
+        return
+    for record in records:
+        if excluded(record.path):
+            into.left_out["excluded"].append(str(record))
+        elif record.path.parent.parent.name == AUTO_TEST:
+            into.left_out[AUTO_TEST].append(str(record))
+        else:
+            into.records.append(record)

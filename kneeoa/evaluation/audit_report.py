@@ -1,0 +1,75 @@
+"""`kneeoa audit`: the counts, the findings and a contact sheet."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from kneeoa.data.options import SourceOptions, SplitOptions
+from kneeoa.data.records import SPLITS
+from kneeoa.data.sources import read_source
+from kneeoa.errors import UserError
+from kneeoa.evaluation.audit import Audit
+from kneeoa.evaluation.counts import count_table, describe_data
+from kneeoa.inference.framing import FRAME, JOINT_BAND, detect_framing
+from kneeoa.inference.preprocessing import Preprocessing
+from kneeoa.spreadsheet import write_csv
+from kneeoa.storage import output_folder
+from kneeoa.terminal import print_table
+
+_FINDINGS, _SHEET = "findings.csv", "contact-sheet.png"
+_ACROSS, _CAPTION = 8, 18
+
+
+def _contact_sheet(audit: Audit) -> Image.Image:
+    """A row for each grade and one for likely negatives, as the network will see them."""
+    pixels, scale = audit.pixels, audit.collection.scale
+    readable = [index for index, problem in enumerate(pixels.problems) if not problem]
+    rows = {
+        name: [i for i in readable if scale.label(audit.records[i].grade) == label]
+        for label, name in enumerate(scale.names)
+    }
+    rows["negative, turned"] = [index for index in readable if pixels.negatives[index]]
+    rows = {name: members for name, members in rows.items() if members}
+    height, width = pixels.preprocessing.shape
+    sheet = Image.new("L", (_ACROSS * (width + 2), max(1, len(rows)) * (height + _CAPTION)))
+    draw, mark = ImageDraw.Draw(sheet), "synthetic " * audit.collection.synthetic
+    for row, (name, members) in enumerate(rows.items()):
+        for column, index in enumerate(np.random.default_rng(0).permutation(members)[:_ACROSS]):
+            x, y = column * (width + 2), row * (height + _CAPTION)
+            sheet.paste(
+                Image.fromarray(pixels.preprocessing.band(pixels[index])), (x, y + _CAPTION)
+            )
+            file = audit.records[index].path.name.encode("ascii", "replace").decode()
+            draw.text((x + 2, y + 4), f"{mark}{name}: {file}"[:40], 255)
+    return sheet
+
+
+def audit_source(source: str, reading: SourceOptions, splitting: SplitOptions, out: Path) -> None:
+    """Prints the audit, and raises UserError if training would refuse the data."""
+    collection = read_source(source, reading)
+    output_folder(out, "audit")
+    print(collection.describe(), flush=True)
+    rows = JOINT_BAND if detect_framing(collection) == "joint" else (0, FRAME)
+    audit = Audit(collection, Preprocessing(FRAME, rows), splitting)
+    data, findings = describe_data(collection), audit.findings()
+    origin = "generated, as training would" if audit.generated else "as given"
+    print_table(f"Splits ({origin})", *count_table(data))
+    print(f"\nPatient separation is {data['patient_separation']}.\n")
+    for finding in findings:
+        print(finding.text(20 if finding.fix else 5) if finding.items else f"{finding.title}: 0")
+    for split in SPLITS:
+        grades = data["splits"].get(split, {}).get("grades", {})
+        if absent := [name for name, count in grades.items() if not count]:
+            print(f"The {split} split has no {', '.join(absent)}.")
+
+    listed = [(finding.title, item) for finding in findings for item in finding.items]
+    listed += [(f"Left out: {why}", x) for why, items in collection.left_out.items() for x in items]
+    listed = listed or [("Nothing found", "")]
+    write_csv(out / _FINDINGS, ({"finding": a, "item": b} for a, b in listed), collection.synthetic)
+    _contact_sheet(audit).save(out / _SHEET)
+    print(f"\nEvery item: {out / _FINDINGS}\nWhat the network will see: {out / _SHEET}", flush=True)
+    if faults := [finding.title.lower() for finding in findings if finding.items and finding.fix]:
+        raise UserError(f"The data is unfit to train on: {'; '.join(faults)}.")
+    audit.require_usable_splits()
+    print("The data is fit to train on.")

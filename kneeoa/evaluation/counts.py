@@ -1,0 +1,35 @@
+"""Images and patients by split and grade."""
+
+from collections import Counter
+from typing import Any
+
+from kneeoa.data.patients import count_patients, separation
+from kneeoa.data.records import SPLITS, Collection
+
+
+def describe_data(collection: Collection) -> dict[str, Any]:
+    """Counts only, so it is safe to hand on."""
+    scale, splits = collection.scale, {}
+    for split in (*SPLITS, ""):
+        if members := [record for record in collection.records if record.split == split]:
+            grades = Counter(scale.label(record.grade) for record in members)
+            splits[split or "all"] = {
+                "images": len(members),
+                "patients": count_patients(members),
+                "grades": {name: grades[index] for index, name in enumerate(scale.names)},
+            }
+    return {
+        "splits": splits,
+        "left_out": collection.left_out_counts(),
+        "patient_separation": separation(collection.records),
+    }
+
+
+def count_table(data: dict[str, Any]) -> tuple[list[str], list[list[object]]]:
+    """Header and rows for what `describe_data` returned."""
+    splits = data["splits"]
+    header = ["split", *next(iter(splits.values()))["grades"], "images", "patients"]
+    return header, [
+        [name, *own["grades"].values(), own["images"], own["patients"] or "unknown"]
+        for name, own in splits.items()
+    ]

@@ -1,0 +1,93 @@
+"""95% intervals from a bootstrap over patients, whose two knees are not independent.
+
+torchmetrics scores one sample at a time, so the metrics stand here again in a form that scores
+all resamples at once from their image weights. The tests hold the two forms equal.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kneeoa.data.labels import id_key
+from kneeoa.evaluation.calibration import BINS, confidence_bins
+
+RESAMPLES = 2000
+Floats = NDArray[np.float64]
+Samples = dict[str, Floats]
+
+
+def _mean_present(values: Floats) -> Floats:
+    return np.asarray(np.nansum(values, axis=1) / np.isfinite(values).sum(axis=1))
+
+
+def _auroc(weights: Floats, positive: NDArray[np.bool_], scores: Floats) -> Floats:
+    """The chance that a positive outranks a negative, a tie counting half."""
+    order = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
+    below = np.pad(weights[:, order].cumsum(axis=1), ((0, 0), (1, 0)))
+    left, right = (np.searchsorted(scores[order], scores[positive], s) for s in ("left", "right"))  # type: ignore[call-overload]
+    own = weights[:, positive]
+    wins = (own * (below[:, left] + below[:, right])).sum(axis=1) / 2
+    return np.asarray(wins / (own.sum(axis=1) * below[:, -1]))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def weighted_metrics(weights: Floats, labels: NDArray[np.int64], probabilities: Floats) -> Samples:
+    """Each metric for each row of `weights` (resamples, images); NaN where it is undefined.
+
+    Per-class metrics have the class index in their name, as in `recall_0`.
+    """
+    count, guess = probabilities.shape[1], probabilities.argmax(axis=1)
+    total = weights.sum(axis=1)
+    weights = weights / total[:, None]
+    cells = (weights @ np.eye(count**2)[labels * count + guess]).reshape(-1, count, count)
+    hits, true, said = cells.diagonal(axis1=1, axis2=2), cells.sum(axis=2), cells.sum(axis=1)
+    absent = np.where(true > 0, 0, np.nan)
+    others = true @ (1 - np.eye(count))
+    by_class = {
+        "recall": hits / true,
+        "precision": np.nan_to_num(hits / said) + absent,
+        "f1": 2 * hits / (true + said) + absent,
+        "specificity": np.where(others > 0, 1 - (said - hits) / others, np.nan) + absent,
+    }
+    areas = [_auroc(weights, labels == index, probabilities[:, index]) for index in range(count)]
+    distance = np.abs(np.subtract.outer(range(count), range(count)))
+    chance = np.einsum("bi,ij,bj->b", true, distance**2, said)
+    excess = (probabilities.max(axis=1) - (guess == labels))[:, None]
+    own = probabilities[np.arange(len(labels)), labels]
+    return {
+        "accuracy": hits.sum(axis=1),
+        "balanced_accuracy": _mean_present(by_class["recall"]),
+        **{name: _mean_present(by_class[name]) for name in ("precision", "recall", "f1")},
+        "qwk": 1 - (cells * distance**2).sum(axis=(1, 2)) / chance,
+        "mae": (cells * distance).sum(axis=(1, 2)),
+        "auroc": _mean_present(np.stack(areas, axis=1)),
+        "loss": weights @ -np.log(np.maximum(own, 1e-30)),
+        "ece": np.abs(weights @ (np.eye(BINS)[confidence_bins(probabilities)] * excess)).sum(
+            axis=1
+        ),
+        **{f"{k}_{i}": values[:, i] for k, values in by_class.items() for i in range(count)},
+    }
+
+
+def resample(patients: Sequence[str], labels: NDArray[np.int64], probabilities: Floats) -> Samples:
+    """The metrics of each resample. An image without a patient id counts as its own patient.
+
+    The same patients always give the same resamples, so two models' samples are paired.
+    """
+    numbers: dict[object, int] = {}
+    owner = [numbers.setdefault(id_key(p) or i, len(numbers)) for i, p in enumerate(patients)]
+    rng, size = np.random.default_rng(0), len(numbers)
+    parts = []
+    for chunk in np.array_split(range(RESAMPLES), min(RESAMPLES, len(owner) // 200 + 1)):
+        drawn = np.stack(
+            [np.bincount(rng.integers(size, size=size), minlength=size) for _ in chunk]
+        )
+        parts.append(weighted_metrics(drawn[:, owner].astype(float), labels, probabilities))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def interval(samples: Floats) -> list[float] | None:
+    """The 2.5th and 97.5th percentile of the resamples in which the metric is defined."""
+    defined = samples[np.isfinite(samples)]
+    return np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) else None

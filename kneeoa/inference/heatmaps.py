@@ -1,0 +1,32 @@
+"""Grad-CAM: where in the image the evidence for the predicted class lies."""
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from kneeoa.inference.grader import Model
+
+
+def grad_cam(model: Model, square: NDArray[np.uint8]) -> NDArray[np.float32] | None:
+    """A map from 0 to 1 over the network's input; None for a backbone without a feature map."""
+    network = model.network
+    with torch.no_grad():
+        features = network.backbone.forward_features(network.front_end(model.inputs([square])))
+    if features.ndim != 4:
+        return None
+    with torch.enable_grad():
+        logits = network.backbone.forward_head(features.requires_grad_())[0]
+        # Softmax ignores what all logits share, so the map does too.
+        (gradient,) = torch.autograd.grad(logits.max() - logits.mean(), features)
+    if getattr(network.backbone, "output_fmt", "NCHW") == "NHWC":
+        features, gradient = features.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
+    evidence = (gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1)[0].relu()
+    scaled = (evidence / evidence.max().clamp_min(1e-12)).cpu().numpy()
+    return np.asarray(cv2.resize(scaled, model.preprocessing.shape[::-1]), np.float32)
+
+
+def overlay(band: NDArray[np.uint8], heat: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """The grey image tinted by the map, as RGB."""
+    colours = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
+    return np.asarray(0.5 * band[..., None] + 0.5 * colours, np.uint8)

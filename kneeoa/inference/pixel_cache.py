@@ -1,0 +1,158 @@
+"""Images decoded and fitted once, kept on disk and mapped into memory."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from kneeoa.data.duplicates import SIGNATURE, fingerprint, signature
+from kneeoa.data.images import ImageError, read_image
+from kneeoa.data.records import Record
+from kneeoa.inference.parallel import threaded
+from kneeoa.inference.preprocessing import Preprocessing
+from kneeoa.storage import cache_folder, replacing
+from kneeoa.terminal import progress
+
+# Part of every key: raise it when decoding, fitting, fingerprints or signatures change.
+_VERSION = 1
+_KEEP_SECONDS = 30 * 24 * 3600
+_FACTS = np.dtype(
+    [
+        ("stamp", "S32"),
+        ("fingerprint", "S24"),
+        ("signature", np.int8, (SIGNATURE, SIGNATURE)),
+        ("negative", np.bool_),
+        ("problem", "S240"),
+    ]
+)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _stamp(path: Path) -> str:
+    """Changes with the file. The change time catches a copy that keeps size and date."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return _digest(str(path))
+    return _digest(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
+@dataclass
+class _Shard:
+    """One file of squares, with the facts about each in a file beside it."""
+
+    path: Path
+    size: int
+    _squares: NDArray[np.uint8] | None = None
+
+    def facts(self) -> NDArray[Any]:
+        return np.fromfile(self.path.with_suffix(".facts"), _FACTS)
+
+    def squares(self) -> NDArray[np.uint8]:
+        if self._squares is None:
+            self._squares = np.memmap(self.path, np.uint8, "r").reshape(-1, self.size, self.size)
+        return self._squares
+
+    def is_whole(self) -> bool:
+        facts = self.path.with_suffix(".facts")
+        if not (facts.exists() and self.path.exists()):
+            return False
+        return facts.stat().st_size * self.size**2 == self.path.stat().st_size * _FACTS.itemsize
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Shard, (self.path, self.size)  # A spawned worker maps the file; it gets no copy.
+
+
+def _decode(path: Path, preprocessing: Preprocessing) -> tuple[NDArray[np.uint8], tuple[Any, ...]]:
+    try:
+        image = read_image(path)
+        square, negative = preprocessing.fit(image)
+    except ImageError as error:
+        blank = np.zeros((preprocessing.size,) * 2, np.uint8)
+        return blank, ("", 0, False, str(error).encode(errors="replace"))
+    flipped = -1 if negative else 1
+    return square, (fingerprint(image), flipped * signature(image), negative, b"")
+
+
+def _build(
+    shard: _Shard, paths: Sequence[Path], stamps: list[str], older: list[_Shard], how: Preprocessing
+) -> None:
+    """Writes a shard, taking unchanged images from the shards that it replaces."""
+    known = {
+        row["stamp"].decode(): (old, index, row.item()[1:])
+        for old in older
+        for index, row in enumerate(old.facts())
+        if not row["problem"]
+    }
+
+    def load(index: int) -> tuple[NDArray[np.uint8], tuple[Any, ...]]:
+        if stamps[index] not in known:
+            return _decode(paths[index], how)
+        old, place, row = known[stamps[index]]
+        return old.squares()[place], row
+
+    facts = np.zeros(len(paths), _FACTS)
+    with replacing(shard.path) as file:
+        loaded = progress("Decoding", len(paths), threaded(load, range(len(paths))))
+        for index, (square, row) in enumerate(loaded):
+            file.write(square.tobytes())
+            facts[index] = (stamps[index], *row)
+    with replacing(shard.path.with_suffix(".facts")) as file:
+        file.write(facts.tobytes())
+
+
+def _open_shard(
+    name: tuple[str, str], paths: Sequence[Path], how: Preprocessing
+) -> tuple[_Shard, NDArray[Any]]:
+    folder, slot = cache_folder("pixels"), _digest(_VERSION, name, how)
+    stamps = [_stamp(path) for path in paths]
+    shard = _Shard(folder / f"{slot}-{_digest(stamps)}.pixels", how.size)
+    with FileLock(folder / f"{slot}.lock"):
+        # A failure to read may have passed, so such a shard is tried again.
+        if not shard.is_whole() or (shard.facts()["problem"] != b"").any():
+            older = [_Shard(path, how.size) for path in folder.glob(f"{slot}-*.pixels")]
+            _build(shard, paths, stamps, [old for old in older if old.is_whole()], how)
+        for path in folder.glob("*-*"):
+            with suppress(OSError):
+                if path.stem == shard.path.stem:
+                    os.utime(path)
+                elif slot in path.name or time.time() - path.stat().st_mtime > _KEEP_SECONDS:
+                    path.unlink()
+        shard.squares()
+        return shard, shard.facts()
+
+
+class Pixels:
+    """The fitted square of each record, and what decoding found out about it."""
+
+    def __init__(self, source: Path, records: Sequence[Record], preprocessing: Preprocessing):
+        self.preprocessing = preprocessing
+        self._shards: list[_Shard] = []
+        self._places = np.zeros((len(records), 2), np.int64)
+        facts = np.zeros(len(records), _FACTS)
+        # A shard for each given split lets runs that skip the test split share the others.
+        for split in sorted({record.split for record in records}):
+            members = [index for index, record in enumerate(records) if record.split == split]
+            paths = [records[index].path for index in members]
+            shard, facts[members] = _open_shard((str(source), split), paths, preprocessing)
+            self._places[members] = [(len(self._shards), place) for place in range(len(members))]
+            self._shards.append(shard)
+        self.fingerprints: list[str] = facts["fingerprint"].astype(str).tolist()
+        self.signatures: NDArray[np.int8] = facts["signature"].copy()
+        self.negatives: list[bool] = facts["negative"].tolist()
+        self.problems = [problem.decode(errors="ignore") for problem in facts["problem"]]
+
+    def __getitem__(self, index: int) -> NDArray[np.uint8]:
+        shard, place = self._places[index]
+        return np.array(self._shards[shard].squares()[place])

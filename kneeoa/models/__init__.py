@@ -1,0 +1,1 @@
+"""The network, its initial weights and the model folder."""

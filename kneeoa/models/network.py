@@ -1,0 +1,107 @@
+"""A timm backbone behind the optional ViT front end."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.models import group_parameters
+from timm.models.densenet import DenseBlock
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kneeoa.models.front_end import FrontEnd
+
+
+@dataclass(frozen=True)
+class Transformer:
+    """The size of the front end."""
+
+    patch: int = 16
+    width: int = 96
+    depth: int = 1
+    heads: int = 3
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that is needed to rebuild a network for its weights."""
+
+    backbone: str
+    classes: int
+    shape: tuple[int, int]
+    front_end: Transformer | None
+    dropout: float = 0.0
+
+
+class _RunningDenseBlock(DenseBlock):
+    """timm's dense block with one growing tensor in place of a list of them.
+
+    The result is the same, but the backward pass adds one gradient a layer, not one for every
+    pair of layers.
+    """
+
+    def forward(self, features: Tensor) -> Tensor:
+        layer: Any
+        for layer in self.values():
+            new = layer.conv2(layer.norm2(layer.conv1(layer.norm1(features))))
+            features = torch.cat([features, F.dropout(new, layer.drop_rate, layer.training)], 1)
+        return features
+
+
+def create_backbone(
+    architecture: Architecture, name: str | None = None, weights: Path | None = None
+) -> nn.Module:
+    """The one-channel timm model with random weights, or timm's `name` with its `weights` file."""
+    name = name or architecture.backbone
+    # In a DenseNet, timm's drop_rate reaches the classifier only.
+    dropout = "proj_drop_rate" if name.startswith("densenet") else "drop_rate"
+    options: dict[str, Any] = {dropout: architecture.dropout}
+    if weights:
+        options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights)}}
+    config = timm.get_pretrained_cfg(name)
+    if config is not None and config.fixed_input_size:
+        options["img_size"] = architecture.shape
+    backbone = timm.create_model(name, in_chans=1, num_classes=architecture.classes, **options)
+    for module in backbone.modules():
+        if type(module) is DenseBlock:
+            module.__class__ = _RunningDenseBlock
+    return backbone
+
+
+class Network(nn.Module):
+    """Maps standardised images (batch, 1, height, width) to class logits."""
+
+    def __init__(self, architecture: Architecture):
+        super().__init__()
+        self.architecture = architecture
+        self.backbone: Any = create_backbone(architecture)
+        self.front_end: nn.Module = nn.Identity()
+        if architecture.front_end:
+            self.front_end = FrontEnd(architecture.shape, **asdict(architecture.front_end))
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.backbone(self.front_end(images))
+        return logits
+
+    def stages(self) -> list[list[nn.Parameter]]:
+        """The parameters from input to output: front end with stem, then each of timm's stages."""
+        matcher = self.backbone.group_matcher(coarse=True)
+        groups = group_parameters(self.backbone, matcher, return_values=True)
+        stem, *rest = (groups[index] for index in sorted(groups))
+        return [[*self.front_end.parameters(), *stem], *rest]
+
+    def freeze(self, count: int) -> None:
+        """Stops the first `count` stages from learning, their BatchNorm statistics included."""
+        for stage in self.stages()[:count]:
+            for parameter in stage:
+                parameter.requires_grad_(False)
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d) and module.affine:
+                module.train(mode and module.weight.requires_grad)
+        return self

@@ -1,0 +1,1 @@
+"""All that knows Lightning, Hydra or albumentations."""

@@ -1,0 +1,107 @@
+"""The macro and micro stopping rules (Eq. 5-6 of the paper), as plain code."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import fmean
+from typing import Literal
+
+Verdict = Literal["warm-up", "gaining", "rebound", "stalled", "plateau"]
+
+
+@dataclass
+class Patience:
+    """Follows a series in which lower is better. Negative means that training still gains."""
+
+    series: list[float] = field(default_factory=list)
+
+    @property
+    def changes(self) -> list[float]:
+        """Eq. 6: ε = t_i - t_(i-1)."""
+        return [after - before for before, after in pairwise(self.series)]
+
+    @property
+    def value(self) -> float | None:
+        """Eq. 5: (mean of the earlier ε + this ε) / (i + 1). None until there is an ε."""
+        if len(self.series) < 2:
+            return None
+        *earlier, latest = self.changes
+        return ((fmean(earlier) if earlier else 0.0) + latest) / len(self.series)
+
+    def observe(self, measure: float) -> float | None:
+        self.series.append(measure)
+        return self.value
+
+
+@dataclass
+class Macro:
+    """Decides after each epoch whether training has reached a plateau.
+
+    Args:
+        warmup: The epoch, counted from 1, whose score starts the series.
+        tolerance: An epoch stalls when Patience >= -tolerance.
+        confirm: Stalls that make a plateau. Only a clear gain to a new best clears the count,
+            so the recovery from one bad epoch does not pass for progress.
+    """
+
+    warmup: int = 1
+    tolerance: float = 0.005
+    confirm: int = 2
+    scores: list[float] = field(default_factory=list, init=False)
+    stalls: int = field(default=0, init=False)
+
+    @property
+    def patience(self) -> float | None:
+        return Patience(self.scores[self.warmup - 1 :]).value
+
+    def observe(self, score: float) -> Verdict:
+        """Takes an epoch's validation score, lower being better."""
+        best = min(self.scores, default=math.inf)
+        self.scores.append(score)
+        if self.patience is None:
+            return "warm-up"
+        if self.patience >= -self.tolerance:
+            self.stalls += 1
+            return "plateau" if self.stalls >= self.confirm else "stalled"
+        if score >= best:
+            return "rebound"
+        self.stalls = 0
+        return "gaining"
+
+
+@dataclass
+class Micro:
+    """Decides within an epoch whether the rest of it is worth training.
+
+    Args:
+        interval: Batches between looks.
+        min_share: The share of an epoch that always trains.
+        evidence: Standard errors by which Patience must pass zero. Without this margin, batch
+            noise ends nearly every epoch at once.
+    """
+
+    interval: int = 10
+    min_share: float = 0.3
+    evidence: float = 2.0
+    patience: Patience = field(default_factory=Patience, init=False)
+    _variances: list[float] = field(default_factory=list, init=False)
+
+    def start_epoch(self) -> None:
+        self.patience, self._variances = Patience(), []
+
+    @property
+    def margin(self) -> float:
+        """`evidence` times the standard error of Eq. 5."""
+        *earlier, latest = self._variances
+        variance = latest + (sum(earlier) / len(earlier) ** 2 if earlier else 0.0)
+        return self.evidence * math.sqrt(variance) / len(self.patience.series)
+
+    def observe(self, loss: float, error: float, share: float) -> bool:
+        """Whether to end the epoch, given the watched loss, the standard error of its change since
+        the last look, and the share of the epoch that is done.
+        """
+        patience = self.patience.observe(loss)
+        if patience is None:
+            return False
+        self._variances.append(error**2)
+        return share >= self.min_share and patience >= self.margin

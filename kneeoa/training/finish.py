@@ -1,0 +1,90 @@
+"""From a run's last checkpoint to its model, predictions and metrics."""
+
+from dataclasses import asdict
+from typing import Any
+
+from kneeoa.evaluation.audit import Audit
+from kneeoa.evaluation.calibration import fit_temperature
+from kneeoa.evaluation.cases import write_cases
+from kneeoa.evaluation.counts import describe_data
+from kneeoa.evaluation.methods import methods_table
+from kneeoa.evaluation.report import write_report
+from kneeoa.evaluation.results import Scored, print_metrics, write_predictions
+from kneeoa.evaluation.runs import flatten, read_record
+from kneeoa.evaluation.subgroups import breakdown
+from kneeoa.inference.grader import Model
+from kneeoa.models.bundle import Bundle, save_bundle
+from kneeoa.models.network import Network
+from kneeoa.storage import write_json
+from kneeoa.terminal import progress
+from kneeoa.training.checkpoints import read_course
+from kneeoa.training.folder import RunFolder
+from kneeoa.training.settings import Settings
+
+
+def finish(
+    network: Network, audit: Audit, settings: Settings, folder: RunFolder, diverged: str
+) -> dict[str, Any]:
+    """Scores the best weights as `kneeoa predict` would. A run that `diverged` gets no test."""
+    course, record = read_course(folder.checkpoint), read_record(folder.path) or {}
+    network.load_state_dict(course.pop("best_weights"))
+    task, pixels = settings.task, audit.pixels
+    seen = {pixels.fingerprints[index] for index in audit.indices("train", "val")}
+    bundle = Bundle(
+        network,
+        task,
+        asdict(pixels.preprocessing),
+        record["weights"]["name"],
+        settings.synthetic,
+        frozenset({*seen, *record["inherited_fingerprints"]}),
+    )
+    model, parts = Model(bundle, settings.trainer.accelerator), {}
+    for split in ("val", "test") if settings.test and not diverged else ("val",):
+        if not (indices := audit.indices(split)):
+            continue
+        squares = progress(f"Scoring {split}", len(indices), map(pixels.__getitem__, indices))
+        logits, records = model.logits(squares), [audit.records[index] for index in indices]
+        if split == "val":
+            labels = Scored(task, records, logits.numpy()).labels
+            bundle.temperature = fit_temperature(labels, logits.numpy())
+        parts[split] = Scored(task, records, (logits / bundle.temperature).softmax(1).numpy())
+    save_bundle(bundle, folder.model)
+    write_predictions(folder.path, parts, settings.synthetic)
+
+    history = course["history"]
+    metrics = {
+        "task": task.name,
+        "classes": task.names,
+        "synthetic": settings.synthetic,
+        "stop_reason": diverged or course["reason"],
+        "diverged": bool(diverged),
+        "notices": [diverged] if diverged else [],
+        "weights": bundle.initial_weights,
+        "epochs": len(history),
+        "best_epoch": course["best_epoch"],
+        "examples": sum(row["consumed"] for row in history),
+        "seconds": round(sum(row["seconds"] for row in history), 1),
+        "temperature": bundle.temperature,
+        "data": describe_data(audit.collection),
+        **{split: part.summary() for split, part in parts.items()},
+    }
+    split, last = [*parts.items()][-1]
+    metrics[split] |= breakdown(last, audit.collection.scale, settings.report)
+    if settings.report.pages:
+        methods = methods_table(flatten(settings.model_dump()), record, metrics)
+        write_report(folder.path, metrics, last, history, methods)
+        indices = audit.indices(split)
+        write_cases(folder.path, last, model, lambda i: pixels[indices[i]], settings.synthetic)
+    write_json(folder.metrics, metrics)
+    return metrics
+
+
+def print_summary(metrics: dict[str, Any], folder: RunFolder) -> None:
+    print_metrics(metrics)
+    print(
+        f"\nStopped: {metrics['stop_reason']}\n"
+        f"Kept:    epoch {metrics['best_epoch']} of {metrics['epochs']} ({metrics['examples']} "
+        f"examples in {metrics['seconds']:.0f} s, from {metrics['weights']})\n"
+        f"Files:   {folder.path}",
+        flush=True,
+    )

@@ -1,0 +1,41 @@
+"""Ctrl-C and SIGTERM as one exception that Lightning passes on.
+
+Left to itself, Lightning answers SIGTERM with status 0.
+"""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+
+class Interrupted(BaseException):
+    """The process was asked to stop by signal `number`."""
+
+    def __init__(self, number: int):
+        self.number = number
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    main, received = os.getpid(), list[int]()
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if os.getpid() == main:  # Forked loader workers inherit the handler.
+            received.append(number)
+            raise Interrupted(number)
+
+    before = {
+        number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    except BaseException as error:
+        # The signal also ends loader workers, and their death can surface first.
+        if received:
+            raise Interrupted(received[0]) from error
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
