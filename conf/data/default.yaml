@@ -38,7 +38,7 @@ fix_negatives: true
 # Sampling
 per_grade: null # trim or fill each grade to this many images
 fixed_subset: false # keep the same trimmed subset on every pass
-epoch_passes: 1.0 # passes over the training images that an epoch plans
+epoch_passes: 0.5 # passes over the training images that an epoch plans
 min_steps: 30 # the fewest batches that an epoch plans
 batch_size: 16
 workers: auto # none on CPU, up to 8 beside a GPU

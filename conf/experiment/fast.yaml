@@ -1,16 +1,21 @@
 # @package _global_
-# A good model in the least time.
+# A good model in the least time: a narrow band, a frozen first block and an impatient stop.
 data:
   band: [80, 176]
   epoch_passes: 0.25
   augment:
-    rotate: 5
-    shift: [0.025, 0.025]
-    scale: [0.95, 1.05]
+    rotate: 0
+    shift: [0.0, 0.0]
+    scale: [1.0, 1.0]
     gamma: 0.0
 model:
   freeze: 2
+  front_end_epochs: 1 # Until then, gradients must cross the frozen block to reach it.
+optim:
+  lr: 8.0e-4
+  warmup_steps: 30
+  cooldown: 1.0
 stopping:
   macro:
-    tolerance: 0.04
+    tolerance: 0.12
     confirm: 1

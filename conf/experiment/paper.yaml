@@ -7,6 +7,7 @@ data:
   framing: whole
   per_grade: 500
   fixed_subset: true
+  epoch_passes: 1.0
   batch_size: 20
   augment: # Table 2
     rotate: 25

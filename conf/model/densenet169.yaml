@@ -10,5 +10,5 @@ transformer:
   width: 96
   depth: 1
   heads: 3
-freeze: 0 # early stages to freeze: 1 is front end and stem, 2 adds the first block, ...
-freeze_after: 1 # epochs in which those stages still learn
+freeze: 0 # early stages to freeze: 1 is the stem, 2 adds the first block, ...
+front_end_epochs: null # freeze the front end after this many epochs

@@ -1,5 +1,8 @@
 name: adamax
 lr: 1.0e-3
+front_end_rate: 1.0
+betas: null
+clip_norm: null
 weight_decay: 0.0
 warmup_steps: 0
 schedule: constant

@@ -1,7 +1,10 @@
 name: adamw # any of timm's optimisers
 lr: 4.0e-4
+front_end_rate: 0.03 # the front end's share of lr
+betas: [0.9, 0.95] # null for an optimiser that has none
+clip_norm: 1.0
 weight_decay: 0.05
 warmup_steps: 50
 schedule: constant # or cosine, over trainer.max_epochs
-cooldown: 0.5 # epochs of falling learning rate before the stop, for each epoch until the plateau
+cooldown: 0.4 # epochs of falling learning rate before the stop, for each epoch until the plateau
 averaging: 0.1 # share of the steps so far that the averaged weights span; 0 is off

@@ -1,5 +1,5 @@
 accelerator: auto # cuda, mps or cpu
 devices: 1
 precision: auto # bf16-mixed, 16-mixed or 32-true
-max_epochs: 50 # a cap; the cool-down starts early enough to end by it
+max_epochs: 60 # a cap; the cool-down starts early enough to end by it
 compile: false

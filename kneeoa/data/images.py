@@ -12,6 +12,7 @@ from kneeoa.data.files import is_dicom
 from kneeoa.errors import UserError
 
 MAX_PIXELS = 80_000_000
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _TOO_LARGE = f"past the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
@@ -28,7 +29,8 @@ def check_size(width: int, height: int, frames: int) -> None:
 
 
 def _read_picture(path: Path) -> NDArray[Any]:
-    with Image.open(path, formats=("PNG", "JPEG", "TIFF", "BMP")) as image:
+    # Given a path, Pillow maps an uncompressed TIFF, and scrambles one that has an orientation.
+    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
         # A camera's JPEG may carry a preview as its second frame.
         check_size(*image.size, 1 if image.format == "MPO" else getattr(image, "n_frames", 1))
         if len(image.getbands()) > 1 and ";16" in str(image.tile[0].args):

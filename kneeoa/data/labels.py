@@ -9,7 +9,7 @@ _WORDS |= {"moderate": 3, "severe": 4}
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
 _GRADE = re.compile(
     r"(?:(?:k[-/&]?l|grade|g)[\s_\-:.]*)*"
-    r"(?:0?(?P<digit>[0-4])(?:[.,]0+)?|(?P<roman>iv|i{1,3})\b)?"
+    r"(?:0?(?P<digit>[0-4])(?:[.,]0+|: ?(?P=digit))?|(?P<roman>iv|i{1,3})\b)?"
     r"(?:[\s_\-:.=(]*(?P<word>[a-z]+)\)?)?"
 )
 _MISSING = re.compile(r"|\.[a-z]?(:.*)?|-+|\?|#?n/?a|nan|null|<na>|missing|ungraded")

@@ -55,9 +55,10 @@ def methods_table(
             c["model.backbone"],
             when("model.front_end", f"ViT front end ({', '.join(transformer)})"),
             when("model.dropout", f"dropout {c['model.dropout']:g}"),
+            when("model.freeze", f"first {c['model.freeze']} stages frozen"),
             when(
-                "model.freeze",
-                f"first {c['model.freeze']} stages frozen after epoch {c['model.freeze_after']}",
+                "model.front_end_epochs",
+                f"front end frozen after epoch {c['model.front_end_epochs']}",
             ),
         ),
         "Initial weights": metrics["weights"],
@@ -83,6 +84,9 @@ def methods_table(
         ),
         "Optimiser": parts(
             f"{c['optim.name']}, learning rate {c['optim.lr']:g} ({c['optim.schedule']})",
+            when("model.front_end", f"front end at {c['optim.front_end_rate']:g} times that"),
+            when("optim.betas", f"betas {c['optim.betas']}"),
+            when("optim.clip_norm", f"gradient norm clipped to {c['optim.clip_norm']}"),
             when("optim.weight_decay", f"weight decay {c['optim.weight_decay']:g}"),
             when("optim.warmup_steps", f"{c['optim.warmup_steps']} warm-up steps"),
             when(

@@ -86,11 +86,10 @@ class Network(nn.Module):
         return logits
 
     def stages(self) -> list[list[nn.Parameter]]:
-        """The parameters from input to output: front end with stem, then each of timm's stages."""
+        """The backbone's parameters from input to output: its stem, then each of timm's stages."""
         matcher = self.backbone.group_matcher(coarse=True)
         groups = group_parameters(self.backbone, matcher, return_values=True)
-        stem, *rest = (groups[index] for index in sorted(groups))
-        return [[*self.front_end.parameters(), *stem], *rest]
+        return [groups[index] for index in sorted(groups)]
 
     def freeze(self, count: int) -> None:
         """Stops the first `count` stages from learning, their BatchNorm statistics included."""

@@ -68,8 +68,7 @@ class Course(Callback):
     def _decide(self, epochs: int, asked: bool) -> None:
         schedule = self.module.schedule
         if schedule.cooling_from is None:
-            capped = schedule.must_cool(epochs) or epochs >= schedule.max_epochs
-            if not (asked or capped):
+            if not (asked or schedule.must_end(epochs)):
                 return
             patience = self.module.settings.stopping.static_patience
             static = f"{self.stopping.monitor} did not improve for {patience} epochs"

@@ -35,6 +35,10 @@ _MOVABLE = (
 )
 
 
+class _PastHydra(BaseException):
+    """Carries an error out of a job. Hydra would put a message of its own before an Exception."""
+
+
 def _speak() -> None:
     speak(logging.INFO if ranks.is_first() else logging.CRITICAL)
 
@@ -63,6 +67,8 @@ def _job(config: DictConfig) -> float | None:
         settings = parse_settings(content)
         with _resume_hint(folder):
             train(settings, folder, fresh=True)
+    except (UserError, OSError) as error:
+        raise _PastHydra from error
     finally:
         with suppress(OSError):
             own.rmdir()  # Hydra makes it before any check; this removes only an empty one.
@@ -75,6 +81,8 @@ def _compose_and_run(arguments: list[str]) -> None:
     sys.argv, os.environ["HYDRA_FULL_ERROR"] = [argv[0], *arguments], "1"
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(_job)()
+    except _PastHydra as carrier:
+        raise carrier.__cause__ from None  # type: ignore[misc]
     except (HydraException, OmegaConfBaseException) as error:
         message = str(error).split("Config search path:")[0].strip()
         raise UserError(f"{message}\nSettings are KEY=VALUE; --help lists them.") from error

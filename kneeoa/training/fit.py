@@ -67,7 +67,7 @@ def _placement(settings: Settings) -> dict[str, Any]:
     return {
         "devices": per_node,
         "num_nodes": ranks.count() // per_node,
-        "strategy": DDPStrategy(find_unused_parameters=settings.model.freeze > 0),
+        "strategy": DDPStrategy(find_unused_parameters=bool(settings.model.front_end_epochs)),
         "plugins": [AtomicCheckpointIO(), TorchElasticEnvironment()],
     }
 

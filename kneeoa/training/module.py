@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from timm.optim import create_optimizer_v2
+from timm.optim import create_optimizer_v2, param_groups_weight_decay
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
@@ -34,6 +34,7 @@ class KneeModule(pl.LightningModule):
         super().__init__()
         self.network, self.batches, self.settings = network, batches, settings
         optim = settings.optim
+        network.freeze(settings.model.freeze)
         self.averaged = AveragedWeights(network, optim.averaging) if optim.averaging else None
         self.gce = GradualCrossEntropy(settings.loss.gradient, settings.loss.label_smoothing)
         self.schedule = Schedule(
@@ -56,22 +57,38 @@ class KneeModule(pl.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optim = self.settings.optim
-        fused: dict[str, Any] = {"fused": True} if optim.name in ("adam", "adamw") else {}
-        return create_optimizer_v2(self.network, optim.name, optim.lr, optim.weight_decay, **fused)
+        options: dict[str, Any] = {"betas": optim.betas} if optim.betas else {}
+        # A fused step undoes fp16's loss scale itself, too late for clipping.
+        if optim.name in ("adam", "adamw") and self.settings.trainer.precision != "16-mixed":
+            options["fused"] = True
+        parts = ((self.network.backbone, 1.0), (self.network.front_end, optim.front_end_rate))
+        groups = [
+            {**group, "rate": rate}
+            for part, rate in parts
+            for group in param_groups_weight_decay(part, optim.weight_decay)
+            if group["params"]
+        ]
+        return create_optimizer_v2(groups, optim.name, optim.lr, **options)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if limit := self.settings.optim.clip_norm:
+            learning = [p for group in optimizer.param_groups for p in group["params"]]
+            nn.utils.clip_grad_norm_(learning, limit, foreach=self.device.type != "mps")
 
     def on_train_epoch_start(self) -> None:
         # Seeding each epoch afresh lets a resumed run draw what an unbroken one does.
         seeds = np.random.SeedSequence([self.settings.seed, self.current_epoch, self.global_rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
-        if self.current_epoch >= self.settings.model.freeze_after:
-            self.network.freeze(self.settings.model.freeze)
+        limit = self.settings.model.front_end_epochs
+        self.network.front_end.requires_grad_(limit is None or self.current_epoch < limit)
         self.gce.start_epoch(self.batches.planned)
         self._correct = torch.zeros((), device=self.device)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         done = self.current_epoch + self.gce.consumed / self.gce.planned
+        lr = self.settings.optim.lr * self.schedule.factor(self.global_step, done)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.settings.optim.lr * self.schedule.factor(self.global_step, done)
+            group["lr"] = lr * group["rate"]
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch

@@ -15,20 +15,20 @@ class Schedule:
     max_epochs: int
     cooling_from: int | None = None
 
-    def cooldown_after(self, epochs: int) -> int:
+    def _cooldown_after(self, epochs: int) -> int:
         """How many epochs a cool-down lasts that starts after `epochs`."""
         if not self.cooldown or self.kind == "cosine":
             return 0
-        return min(max(1, math.floor(self.cooldown * epochs + 0.5)), self.max_epochs - epochs)
+        return max(1, math.floor(self.cooldown * epochs + 0.5))
 
-    def must_cool(self, epochs: int) -> bool:
-        """Whether a later start would cut the cool-down short at the cap."""
-        return self.kind == "constant" and epochs * (1 + self.cooldown) + 0.5 > self.max_epochs
+    def must_end(self, epochs: int) -> bool:
+        """Whether a cool-down that starts now reaches the cap."""
+        return epochs + self._cooldown_after(epochs) >= self.max_epochs
 
     @property
     def last_epoch(self) -> int:
-        start = self.cooling_from
-        return self.max_epochs if start is None else start + self.cooldown_after(start)
+        start = self.max_epochs if self.cooling_from is None else self.cooling_from
+        return min(start + self._cooldown_after(start), self.max_epochs)
 
     def factor(self, step: int, epochs: float) -> float:
         """The share of the full rate for optimiser step `step`, with `epochs` done."""

@@ -1,4 +1,4 @@
-"""The composed config as typed settings, checked once. conf/ holds the defaults and their meaning."""
+"""The composed config as typed settings, checked once. conf/ has the defaults and meanings."""
 
 from typing import Annotated, Any, Literal
 
@@ -69,17 +69,12 @@ class ModelSettings(Options):
     front_end: bool
     transformer: TransformerSettings
     freeze: Natural
-    freeze_after: Natural
+    front_end_epochs: Count | None
 
     @model_validator(mode="after")
-    def _trainable(self) -> "ModelSettings":
+    def _divisible(self) -> "ModelSettings":
         if self.transformer.width % self.transformer.heads:
             raise ValueError("model.transformer.width must be a multiple of its heads")
-        if self.front_end and self.freeze and not self.freeze_after:
-            raise ValueError(
-                "model.freeze_after=0 would leave the front end untrained; "
-                "raise it, or set model.front_end=false"
-            )
         return self
 
 
@@ -123,6 +118,9 @@ class StoppingSettings(Options):
 class OptimSettings(Options):
     name: str
     lr: Positive
+    front_end_rate: Positive
+    betas: tuple[Share, Share] | None
+    clip_norm: Positive | None
     weight_decay: Amount
     warmup_steps: Natural
     schedule: Literal["constant", "cosine"]

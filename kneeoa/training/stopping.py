@@ -7,6 +7,7 @@ from typing import Any, Literal
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import Callback
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from kneeoa.terminal import log
 from kneeoa.training.controllers import Macro, Micro
@@ -28,6 +29,16 @@ class _Cuttable:
             yield batch
             if self._stopping.cut:
                 return
+
+    @property
+    def _iterator(self) -> Any:
+        """Lightning ends a DataLoader's workers through this. Without it, each takes 5 s to end."""
+        return getattr(self._loader, "_iterator", None)
+
+    @_iterator.setter
+    def _iterator(self, value: Any) -> None:
+        if isinstance(self._loader, DataLoader):
+            self._loader._iterator = value
 
 
 class AdaptiveStopping(Callback):

@@ -83,7 +83,7 @@ def _run_or_skip(config: dict[str, Any], folder: RunFolder) -> dict[str, Any] | 
 
 
 def run_job(config: dict[str, Any], folder: RunFolder) -> float:
-    """Returns the validation QWK, for a sweeper to maximise; the worst there is if the job fails."""
+    """Returns the validation QWK, for a sweeper to maximise; the worst there is on failure."""
     log.info(f"\nJob {folder.path.name}")
     (folder.path / FAILURE_FILE).unlink(missing_ok=True)
     try:

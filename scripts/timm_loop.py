@@ -1,0 +1,144 @@
+"""The benchmark's peer: timm's DenseNet169 on an ImageFolder, in a plain PyTorch loop.
+
+Tuned, it has what timm's training script offers: bf16, channels-last, fused AdamW without decay
+on norms, loader workers, gradient clipping, label smoothing, a warmed-up cosine schedule and
+averaged weights. It validates only at the end, and keeps the better of the last and the averaged
+weights. Prints one JSON line.
+"""
+
+import argparse
+import json
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.optim import create_optimizer_v2
+from timm.scheduler import CosineLRScheduler
+from timm.utils import ModelEmaV3
+from torch import nn
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+from kneeoa.models.growth import grow
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--weights", default="densenet121.ra_in1k")
+    parser.add_argument("--epochs", type=float, default=1, help="length of the cosine schedule")
+    parser.add_argument("--lr", type=float, default=6e-4)
+    parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rows", type=int, nargs=2, default=(0, 224), help="crop to these rows")
+    parser.add_argument("--freeze", type=int, default=0, help="early stages to freeze")
+    parser.add_argument("--stock", action="store_true", help="fp32, RGB, default layout and AdamW")
+    return parser.parse_args()
+
+
+class Standardise:
+    """Crops to `rows`, then scales each image to zero mean and unit variance."""
+
+    def __init__(self, rows: tuple[int, int]):
+        self.rows = slice(*rows)
+
+    def __call__(self, image: torch.Tensor) -> torch.Tensor:
+        band = image[:, self.rows]
+        return (band - band.mean()) / (band.std() + 1e-6)
+
+
+def loader(args: argparse.Namespace, split: str) -> DataLoader[Any]:
+    train = split == "train"
+    steps = [] if args.stock else [transforms.Grayscale()]
+    # In so short a run, augmentation beyond the flip only slows learning.
+    steps += [transforms.RandomHorizontalFlip()] if train else []
+    steps += [transforms.ToTensor(), Standardise(args.rows)]
+    return DataLoader(
+        datasets.ImageFolder(args.data / split, transforms.Compose(steps)),
+        args.batch_size,
+        shuffle=train,
+        drop_last=train,
+        num_workers=args.workers,
+        persistent_workers=args.workers > 0,
+        pin_memory=torch.cuda.is_available(),
+    )
+
+
+def create_model(args: argparse.Namespace) -> Any:
+    options = {"in_chans": 3 if args.stock else 1, "num_classes": 5}
+    source = timm.create_model(args.weights, pretrained=True, **options)
+    model = timm.create_model("densenet169", **options)
+    model.load_state_dict(grow(source.state_dict(), model.state_dict()))
+    return model
+
+
+def freeze(model: Any, stages: int) -> None:
+    # Four modules make the stem; a dense block and its transition make each later stage.
+    if stages:
+        model.features[: 2 + 2 * stages].requires_grad_(False).eval()
+
+
+def main() -> None:
+    args = arguments()
+    torch.manual_seed(args.seed)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    bf16 = not args.stock and (device == "cuda" or torch.cpu._is_avx512_bf16_supported())
+    layout = torch.contiguous_format if args.stock else torch.channels_last
+    torch.backends.cudnn.benchmark = not args.stock
+    model = create_model(args).to(device, memory_format=layout)
+    train, val = loader(args, "train"), loader(args, "val")
+    steps = round(args.epochs * len(train))
+    optimizer = create_optimizer_v2(
+        model, "adamw", args.lr, 0.05, betas=(0.9, 0.95), fused=not args.stock
+    )
+    schedule = CosineLRScheduler(optimizer, steps, warmup_t=min(30, steps // 2), t_in_epochs=False)
+    averaged = ModelEmaV3(model, decay=1 - min(1, 80 / steps))
+
+    def logits(network: nn.Module, images: torch.Tensor) -> torch.Tensor:
+        images = images.to(device, non_blocking=True, memory_format=layout)
+        with torch.autocast(device, torch.bfloat16, enabled=bf16):
+            result: torch.Tensor = network(images)
+        return result.float()
+
+    @torch.inference_mode()
+    def validate(network: nn.Module) -> dict[str, float]:
+        network.eval()
+        batches = [(logits(network, images).argmax(1).cpu(), labels) for images, labels in val]
+        guess, truth = (torch.cat(column).double() for column in zip(*batches, strict=True))
+        chance = (guess[:, None] - truth).square().mean()
+        return {
+            "accuracy": float((guess == truth).double().mean()),
+            "qwk": float(1 - (guess - truth).square().mean() / chance),
+        }
+
+    step, training_seconds = 0, 0.0
+    for _ in range(math.ceil(args.epochs)):
+        freeze(model.train(), args.freeze)
+        started = time.perf_counter()
+        for images, labels in train:
+            if step == steps:
+                break
+            schedule.step_update(step + 1)
+            target = labels.to(device, non_blocking=True)
+            loss = nn.functional.cross_entropy(logits(model, images), target, label_smoothing=0.05)
+            optimizer.zero_grad()
+            torch.autograd.backward(loss)
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+            optimizer.step()
+            step += 1
+            if step % 8 == 0:
+                averaged.update(model)
+        training_seconds += time.perf_counter() - started
+    scores = [validate(model), validate(averaged.module)]
+    examples = steps * args.batch_size
+    kept = max(scores, key=lambda score: score["accuracy"] + score["qwk"])
+    result = {**kept, "examples": examples, "images_per_second": examples / training_seconds}
+    print(json.dumps({**result, "finished": time.time()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from kneeoa import Grader
+from kneeoa.spreadsheet import read_csv
+from tests.support import knee, kneeoa, train, write_dicom
+
+
+def test_a_moved_model_gives_the_runs_probabilities(run, knees, tmp_path):
+    model = shutil.copytree(run / "model", tmp_path / "from a colleague")
+    assert kneeoa("predict", knees / "test", "--model", model, "--out", tmp_path / "g.csv") == 0
+    rows = {row["path"]: row for row in read_csv(tmp_path / "g.csv")}
+    wanted = [row for row in read_csv(run / "predictions.csv") if row["split"] == "test"]
+    assert len(rows) == len(wanted) > 30
+    for row in wanted:
+        assert rows[row["path"]]["class"] == f"KL{row['prediction']}"
+        for name in (f"p_{index}" for index in range(5)):
+            assert float(rows[row["path"]][name]) == pytest.approx(float(row[name]), abs=1e-5)
+
+
+def test_broken_files_are_marked_and_the_rest_graded(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(knee()).save("=cmd().png")
+    Image.new("L", (99, 99)).save("blank.png")
+    (tmp_path / "cut.png").write_bytes(b"\x89PNG")
+    write_dicom(tmp_path / "side", knee(), ViewPosition="LL")
+    assert kneeoa("predict", ".", "gone.png", "--model", run) == 1
+    rows = read_csv(tmp_path / "grades.csv")
+    statuses = [row["status"].split(":")[0] for row in rows]
+    assert statuses == ["ok", "blank", "unreadable", "lateral view", "missing"]
+    assert [bool(row["prediction"]) for row in rows] == [True, False, False, False, False]
+    assert "\n'=cmd().png," in (tmp_path / "grades.csv").read_text()
+
+
+def test_out_never_replaces_another_file(run, knees, tmp_path):
+    (tmp_path / "labels.csv").write_text("path,KL\n")
+    assert kneeoa("predict", knees / "val", "--model", run, "--out", tmp_path / "labels.csv") == 1
+    assert (tmp_path / "labels.csv").read_text() == "path,KL\n"
+
+
+def test_an_ensemble_averages_in_the_coarser_task(run, knees, tmp_path):
+    assert train(tmp_path / "oa", "task=oa", "data.size=32") == 0
+    five, two, both = (
+        Grader(*models).grade(knees / "val/4")[0].probabilities
+        for models in ([run], [tmp_path / "oa"], [run, tmp_path / "oa"])
+    )
+    assert both[0] == pytest.approx((five[0] + five[1] + two[0]) / 2)
+
+
+def test_grading_imports_no_training_library(run, knees, tmp_path):
+    arguments = ["predict", str(knees / "val/4"), "--model", str(run)]
+    code = f"import sys, kneeoa.cli; kneeoa.cli.main({arguments}); print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "timm" in done.stdout.split()
+    assert not {"pytorch_lightning", "hydra", "albumentations"} & set(done.stdout.split())

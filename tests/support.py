@@ -1,0 +1,81 @@
+"""What several test files share."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import torch
+from pydicom.uid import DigitalXRayImageStorageForPresentation, generate_uid
+from safetensors.torch import load_file
+
+from kneeoa import cli
+from kneeoa.data.phantoms import draw_knee
+
+ROOT = Path(__file__).parents[1]
+TINY = {
+    "model.backbone": "test_resnet",
+    "model.weights": "none",
+    "data.size": 48,
+    "data.min_steps": 1,
+    "data.epoch_passes": 1,
+    "data.phantoms": 100,
+    "optim.warmup_steps": 2,
+    "trainer.max_epochs": 1,
+    "trainer.accelerator": "cpu",
+    "trainer.precision": "32-true",
+    "report.pages": "false",
+}
+
+
+def tiny(*overrides):
+    given = {override.partition("=")[0] for override in overrides}
+    return [*(f"{key}={value}" for key, value in TINY.items() if key not in given), *overrides]
+
+
+def kneeoa(*arguments):
+    return cli.main([str(argument) for argument in arguments])
+
+
+def train(folder, *overrides):
+    return kneeoa("train", *tiny(*overrides, f"hydra.run.dir={folder}"))
+
+
+def sweep(folder, *overrides):
+    return kneeoa("train", "-m", *tiny(*overrides, f"hydra.sweep.dir={folder}"))
+
+
+def start(*arguments, env=(), **options):
+    """`python train.py` in a process of its own."""
+    command = [sys.executable, str(ROOT / "train.py"), *arguments]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, env={**os.environ, **dict(env)}, **pipes, **options)
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def same_weights(*runs):
+    a, b = (load_file(run / "model" / "model.safetensors") for run in runs)
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def knee(seed=0, grade=2, size=128):
+    return draw_knee(grade, np.random.default_rng(seed), size)
+
+
+def write_dicom(path, pixels, photometric="MONOCHROME2", bits=None, syntax=None, **tags):
+    film = pydicom.Dataset()
+    film.SOPClassUID, film.SOPInstanceUID = DigitalXRayImageStorageForPresentation, generate_uid()
+    film.set_pixel_data(pixels, photometric, bits or 8 * pixels.itemsize)
+    if syntax:
+        film.compress(syntax)
+    for name, value in tags.items():
+        setattr(film, name, value)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    film.save_as(path, enforce_file_format=True)
+    return path

@@ -1,0 +1,75 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kneeoa.training.controllers import Macro, Micro, Patience
+from kneeoa.training.gce import GradualCrossEntropy
+
+losses = st.lists(st.integers(0, 640).map(lambda n: n / 64), min_size=1, max_size=30)
+rules = st.builds(Macro, st.integers(1, 4), st.sampled_from([0.003, 0.03]), st.integers(1, 3))
+
+
+def stop(macro, scores):
+    verdicts = (macro.observe(score) for score in scores)
+    return next((epoch for epoch, v in enumerate(verdicts, 1) if v == "plateau"), None)
+
+
+def test_eq_5_and_6():
+    patience = Patience()
+    values = [patience.observe(loss) for loss in (1.0, 0.6, 0.5, 0.75)]
+    assert patience.changes == pytest.approx([-0.4, -0.1, 0.25])
+    # The last setback equals the average gain before it.
+    assert values == [None, pytest.approx(-0.2), pytest.approx(-0.5 / 3), pytest.approx(0)]
+
+
+@given(rules, losses)
+def test_no_stop_before_warm_up_and_confirmation(macro, scores):
+    assert (stop(macro, scores) or 99) >= macro.warmup + macro.confirm
+
+
+@given(rules, st.lists(st.floats(0.4, 2), min_size=1, max_size=20))
+def test_no_stop_while_every_epoch_gains_clearly(macro, gains):
+    assert stop(macro, 50 - np.cumsum(gains)) is None
+
+
+@given(rules, losses, losses)
+def test_a_curve_that_only_cycles_ends(macro, beginning, cycle):
+    assert stop(macro, itertools.islice(itertools.chain(beginning, itertools.cycle(cycle)), 400))
+
+
+@given(losses, st.integers(-5, 5))
+def test_the_level_of_the_loss_does_not_matter(scores, shift):
+    assert stop(Macro(), scores) == stop(Macro(), [score + shift for score in scores])
+
+
+def test_one_bad_epoch_is_no_plateau_and_its_recovery_no_gain():
+    macro = Macro(confirm=2)
+    verdicts = [macro.observe(score) for score in (1.0, 0.9, 1.3, 0.95, 0.8, 0.9, 0.92)]
+    assert " ".join(verdicts) == "warm-up gaining stalled rebound gaining stalled plateau"
+
+
+def cut_at(trend, seed, micro):
+    """The share of a noisy 200-batch epoch at which `micro` fires."""
+    rng, gce, since = np.random.default_rng(seed), GradualCrossEntropy(), 0
+    gce.start_epoch(200 * 16)
+    for batch in range(1, 200):
+        logits = torch.tensor(rng.normal(trend * batch / 200, 1, (16, 1)) * [0, 1])
+        gce(logits, torch.zeros(16, dtype=torch.long))
+        gce.end_batch()
+        if batch % micro.interval == 0:
+            error, since = gce.error_of_change(since) if since else 0, gce.consumed
+            if micro.observe(gce.value, error, batch / 200):
+                return batch / 200
+    return None
+
+
+def test_micro_fires_on_a_rising_loss_and_seldom_on_noise():
+    falling, flat, rising = ([cut_at(t, seed, Micro()) for seed in range(20)] for t in (-1, 0, 2))
+    assert falling.count(None) == 20
+    assert flat.count(None) >= 14
+    assert all(share and 0.3 <= share <= 0.6 for share in rising)
+    assert [cut_at(0, seed, Micro(evidence=0)) for seed in range(20)].count(None) <= 2

@@ -1,0 +1,50 @@
+from collections import Counter
+
+import numpy as np
+
+from kneeoa.training.augment import Augmenter
+from kneeoa.training.sampler import EpochBatches, ExampleStream
+from kneeoa.training.settings import AugmentSettings
+
+GRADES = [0] * 30 + [1] * 10 + [4] * 4
+
+
+def test_balancing_trims_and_fills_each_grade():
+    for subset_seed, same in ((0, True), (None, False)):
+        stream = ExampleStream(range(44), GRADES, 1, 10, subset_seed)
+        first, second = stream.take(0, 30), stream.take(30, 30)
+        assert Counter(GRADES[draw.image] for draw in first) == {0: 10, 1: 10, 4: 10}
+        assert Counter(GRADES[draw.image] for draw in first if draw.copy) == {4: 6}
+        assert len({draw.image for draw in first}) == 24
+        assert ({draw.image for draw in first} == {draw.image for draw in second}) is same
+
+
+def test_skipped_examples_lead_the_next_epoch():
+    batches = EpochBatches(ExampleStream(range(44), GRADES, 1), 4)
+    planned = list(batches)
+    assert sorted(draw.image for batch in planned for draw in batch) == list(range(44))
+    batches.position = 12
+    assert list(batches)[:8] == planned[3:]
+
+
+def test_ranks_share_an_epoch_in_full_batches():
+    stream = ExampleStream(range(44), GRADES, 1)
+    shards = [list(EpochBatches(stream, 5, rank=rank, ranks=2)) for rank in (0, 1)]
+    assert [[len(batch) for batch in shard] for shard in shards] == [[5] * 4] * 2
+    assert sorted(d.position for shard in shards for batch in shard for d in batch) == [*range(40)]
+
+
+def test_flip_and_shift_are_independent_and_within_table_2():
+    table_2 = {"flip": True, "rotate": 0, "shift": (0.22, 0.23), "scale": (1, 1), "gamma": 0}
+    augment = Augmenter(AugmentSettings(**table_2, keep_ratio=False, copies_only=False), 0)
+    image = np.zeros((100, 100), np.uint8)
+    image[49:51, 45:50], image[49:51, 50:55] = 100, 200
+    flips, shifts = [], []
+    for position in range(300):
+        profile = augment(image, position).max(axis=0)
+        lit = np.flatnonzero(profile > 50)
+        flips.append(profile[lit[2]] > 150)
+        shifts.append(lit.mean() - 49.5)
+    assert 0.4 < np.mean(flips) < 0.6
+    assert -23 < min(shifts) < -19 < 19 < max(shifts) < 23
+    assert abs(np.corrcoef(flips, shifts)[0, 1]) < 0.15
