@@ -14,8 +14,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.installed ## Needs KNEEOA_DATA, the kneeKL224 folder; see docs/speed.md
+bench: .venv/.installed ## Needs KNEEOA_DATA, the kneeKL224 folder; see docs/measurements.md
 	$(BIN)/python scripts/bench.py
+	$(BIN)/python scripts/overheads.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -23,9 +23,9 @@ report:
 
 hydra:
   run:
-    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${task.name}
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}_${task.name}
   sweep:
-    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_sweep
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
     subdir: ${hydra.job.num}
   output_subdir: null
   callbacks:

@@ -37,6 +37,12 @@ def output_folder(path: Path, command: str) -> Path:
     return path
 
 
+def shareable(*paths: Path) -> None:
+    """Lets a copy of these files be read by others. Files are otherwise their owner's alone."""
+    for path in paths:
+        path.chmod(0o644)
+
+
 def cache_folder(name: str) -> Path:
     """A private folder under KNEEOA_CACHE, or under the user's cache folder."""
     root = os.environ.get("KNEEOA_CACHE") or platformdirs.user_cache_dir("kneeoa")

@@ -26,8 +26,8 @@ from kneeoa.training.provenance import hardware
 
 ROOT = Path(__file__).resolve().parents[1]
 MARK = {"accuracy": 0.65, "qwk": 0.76}
-# A peer climbs this ladder of cosine lengths, in epochs, until every seed reaches the mark.
-SCHEDULES = (0.75, 1, 1.25, 1.5, 2, 3, 4)
+# Cosine lengths in epochs. A peer gets the shortest with which every seed reaches the mark.
+SCHEDULES = (0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4)
 CONTESTANTS = ("fast", "tuned", "tuned-crop-freeze", "stock", "default")
 Row = dict[str, Any]
 
@@ -74,7 +74,9 @@ class Bench:
         self.device = choose_device()
         self.rows: list[Row] = list(read_csv(out)) if out.exists() else []
 
-    def _once(self, contestant: str, schedule: object, seed: int, options: list[str], measure: Any) -> Row:
+    def _once(
+        self, contestant: str, schedule: object, seed: int, options: list[str], measure: Any
+    ) -> Row:
         key = {"contestant": contestant, "schedule": str(schedule), "seed": str(seed)}
         key |= {"weights": self.weights, "hardware": hardware(self.device)}
         for row in self.rows:
@@ -105,16 +107,27 @@ class Bench:
             options += ["--freeze", str(fast["model"]["freeze"])]
         return options
 
+    def _attempt(self, contestant: str, epochs: float) -> list[Row]:
+        """A row for each seed; none as soon as one misses the mark."""
+        rows = []
+        for seed in self.seeds:
+            options = self._peer_options(contestant, epochs, seed)
+            rows.append(self._once(contestant, epochs, seed, options, run_peer))
+            if rows[-1]["reached_mark"] != "True":
+                return []
+        return rows
+
     def peer(self, contestant: str) -> list[Row]:
-        """The rows of the shortest schedule with which every seed reaches the mark."""
-        for epochs in SCHEDULES:
-            rows = []
-            for seed in self.seeds:
-                options = self._peer_options(contestant, epochs, seed)
-                rows.append(self._once(contestant, epochs, seed, options, run_peer))
-                if rows[-1]["reached_mark"] != "True":
+        """From one epoch, shortens the schedule while it succeeds, or lengthens it until then."""
+        start = SCHEDULES.index(1)
+        if rows := self._attempt(contestant, 1):
+            for epochs in reversed(SCHEDULES[:start]):
+                if not (shorter := self._attempt(contestant, epochs)):
                     break
-            else:
+                rows = shorter
+            return rows
+        for epochs in SCHEDULES[start + 1 :]:
+            if rows := self._attempt(contestant, epochs):
                 return rows
         sys.exit(f"{contestant} did not reach the mark.")
 

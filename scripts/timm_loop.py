@@ -69,7 +69,7 @@ def loader(args: argparse.Namespace, split: str) -> DataLoader[Any]:
 
 
 def create_model(args: argparse.Namespace) -> Any:
-    options = {"in_chans": 3 if args.stock else 1, "num_classes": 5}
+    options: dict[str, Any] = {"in_chans": 3 if args.stock else 1, "num_classes": 5}
     source = timm.create_model(args.weights, pretrained=True, **options)
     model = timm.create_model("densenet169", **options)
     model.load_state_dict(grow(source.state_dict(), model.state_dict()))

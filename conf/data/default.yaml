@@ -26,6 +26,7 @@ splits: given # given, new, or a run whose split to keep
 split_seed: 0
 val_share: 0.15
 test_share: 0.2
+likeness: 0.96 # above this cosine, two images are near-duplicates; 1 is off
 folds: null
 fold: 0
 

@@ -43,8 +43,8 @@ def _read_delimited(path: Path) -> Rows:
     import clevercsv
 
     decoded = charset_normalizer.from_path(path).best()
-    if decoded is None:
-        raise ValueError("it is not text")
+    if decoded is None or "\0" in str(decoded):
+        raise ValueError("it is not text, or holds NUL bytes")
     text = unicodedata.normalize("NFC", str(decoded))
     dialect = clevercsv.Detector().detect(text[:20_000], delimiters=list(",;\t|"))
     if dialect is None or not dialect.delimiter:

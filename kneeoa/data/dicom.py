@@ -81,4 +81,4 @@ def read_pixels(path: Path) -> NDArray[Any]:
     # A film has millions of pixels but few distinct values, so each value is mapped once.
     unsigned = np.dtype(f"{stored.dtype.byteorder}u{stored.itemsize}".lstrip("|"))
     every_value = np.arange(256**stored.itemsize).astype(unsigned).view(stored.dtype)
-    return _displayed(every_value, film)[stored.view(unsigned)]
+    return np.asarray(_displayed(every_value, film)[stored.view(unsigned)])

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 SIGNATURE = 32
-_ALIKE = 0.96
 _TABLES, _BITS, _NEIGHBOURS = 48, 18, 3
 
 
@@ -35,11 +34,12 @@ def _likeness(a: NDArray[np.int8], b: NDArray[np.int8]) -> NDArray[np.float32]:
     def dot(p: NDArray[np.float32], q: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.asarray(np.einsum("nij,nij->n", p, q))
 
-    return np.maximum(dot(x, y), dot(x, y[..., ::-1])) / (np.sqrt(dot(x, x) * dot(y, y)) + 1)
+    best = np.maximum(dot(x, y), dot(x, y[..., ::-1]))
+    return np.asarray(best / (np.sqrt(dot(x, x) * dot(y, y)) + 1))
 
 
-def near_pairs(signatures: NDArray[np.int8]) -> list[tuple[int, int]]:
-    """Pairs of images that look the same, found by random projections in near-linear time."""
+def near_pairs(signatures: NDArray[np.int8], likeness: float) -> list[tuple[int, int]]:
+    """Pairs that are more alike than `likeness`, found by hashing in near-linear time."""
     count, half = len(signatures), SIGNATURE // 2
     if count < 2:
         return []
@@ -66,7 +66,7 @@ def near_pairs(signatures: NDArray[np.int8]) -> list[tuple[int, int]]:
         (a, b)
         for part in np.array_split(pairs, len(pairs) // 2048 + 1)
         for a, b in part[
-            _likeness(signatures[part[:, 0]], signatures[part[:, 1]]) > _ALIKE
+            _likeness(signatures[part[:, 0]], signatures[part[:, 1]]) > likeness
         ].tolist()
     ]
 

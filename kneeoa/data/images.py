@@ -45,7 +45,7 @@ def _read_picture(path: Path) -> NDArray[Any]:
         if not image.has_transparency_data:
             return np.asarray(image.convert("L"))
         pixels = np.asarray(image.convert("RGBA").convert("LA"))
-        return pixels[..., 0] * (pixels[..., 1] / np.float32(255))
+        return np.asarray(pixels[..., 0] * (pixels[..., 1] / np.float32(255)))
 
 
 def read_image(path: Path) -> NDArray[np.float32]:

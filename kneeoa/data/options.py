@@ -32,7 +32,9 @@ class SourceOptions(Options):
     right_side: str | None = _text("the number that means the right knee")
     labels: str | None = _text("kl, or the task whose class numbers the labels are")
     patient_pattern: str | None = _text("a regular expression that captures the patient id")
-    exclude: list[str] = Field([], description="files, folders, globs, or a .txt list of them")
+    exclude: list[str] = Field(
+        default=[], description="files, folders, globs, or a .txt list of them"
+    )
 
     @field_validator("exclude", mode="before")
     @classmethod
@@ -54,6 +56,7 @@ class SplitOptions(Options):
     split_seed: Annotated[int, Field(ge=0, description="the seed of a generated split")] = 0
     val_share: Annotated[float, Field(gt=0, lt=1, description="share for validation")] = 0.15
     test_share: Annotated[float, Field(ge=0, lt=1, description="share for the test")] = 0.2
+    likeness: Annotated[float, Field(ge=0.9, le=1, description="the near-duplicate limit")] = 0.96
     folds: Annotated[int | None, Field(ge=2, description="cross-validation folds")] = None
     fold: Annotated[int, Field(ge=0, description="the fold to hold out, from 0")] = 0
 

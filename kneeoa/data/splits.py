@@ -70,7 +70,7 @@ def keep_earlier_splits(run: Path, records: Sequence[Record], fingerprints: Sequ
     """Gives each record the split that its pixels, its path or its patient had in `run`."""
     if not (run / SPLITS_FILE).is_file():
         raise UserError(f"data.splits={run} holds no {SPLITS_FILE}. Use given, new or a run.")
-    earlier = {}
+    earlier: dict[tuple[int, str], str] = {}
     for row in read_csv(run / SPLITS_FILE):
         keys = (row["fingerprint"], row["path"], id_key(row["patient"]))
         earlier |= {(kind, key): row["split"] for kind, key in enumerate(keys) if key}

@@ -14,6 +14,7 @@ from kneeoa.inference.pixel_cache import Pixels
 from kneeoa.inference.preprocessing import Preprocessing
 
 _RESPLIT = "Split afresh by patient with data.splits=new, or drop copies with data.exclude=NAME."
+_NOT_ALIKE = " If they are different radiographs, raise data.likeness (1 is off)."
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Audit:
         self.identical = equal_groups(marks)
         # One image stands for each fingerprint, so that near-duplicates are counted apart.
         distinct = sorted({mark: index for index, mark in enumerate(marks) if mark}.values())
-        pairs = near_pairs(self.pixels.signatures[distinct])
+        pairs = near_pairs(self.pixels.signatures[distinct], options.likeness)
         self.near = [[distinct[i] for i in g] for g in connected(len(distinct), pairs) if g[1:]]
 
         if options.splits == "new":
@@ -103,7 +104,7 @@ class Audit:
             broken_files(self.records, self.pixels),
             Finding("Patients in more than one split", lines(patients, "split"), _RESPLIT),
             Finding("Identical images across splits", lines(identical, "split"), _RESPLIT),
-            Finding("Near-duplicates across splits", lines(near, "split"), _RESPLIT),
+            Finding("Near-duplicates across splits", lines(near, "split"), _RESPLIT + _NOT_ALIKE),
             Finding(
                 f"Second crops of test knees ({AUTO_TEST})",
                 second_crops,

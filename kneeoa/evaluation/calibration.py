@@ -21,4 +21,4 @@ def fit_temperature(labels: NDArray[np.int64], logits: NDArray[np.float64]) -> f
 
 def confidence_bins(probabilities: NDArray[np.float64]) -> NDArray[np.int64]:
     """Which of the equal-width bins each prediction's confidence falls in."""
-    return np.minimum((probabilities.max(axis=1) * BINS).astype(np.int64), BINS - 1)
+    return np.asarray(np.minimum(probabilities.max(axis=1) * BINS, BINS - 1), np.int64)

@@ -25,7 +25,7 @@ def _auroc(weights: Floats, positive: NDArray[np.bool_], scores: Floats) -> Floa
     """The chance that a positive outranks a negative, a tie counting half."""
     order = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
     below = np.pad(weights[:, order].cumsum(axis=1), ((0, 0), (1, 0)))
-    left, right = (np.searchsorted(scores[order], scores[positive], s) for s in ("left", "right"))  # type: ignore[call-overload]
+    left, right = (np.searchsorted(scores[order], scores[positive], s) for s in ("left", "right"))
     own = weights[:, positive]
     wins = (own * (below[:, left] + below[:, right])).sum(axis=1) / 2
     return np.asarray(wins / (own.sum(axis=1) * below[:, -1]))

@@ -11,6 +11,7 @@ from kneeoa.evaluation.intervals import RESAMPLES
 from kneeoa.evaluation.pages import write_page
 from kneeoa.evaluation.results import Scored, metric_table, shown
 from kneeoa.evaluation.subgroups import MIN_PATIENTS
+from kneeoa.storage import shareable
 
 Table = tuple[list[str], list[list[Any]]]
 _BY_CLASS = {"recall": "sensitivity", "specificity": "specificity", "precision": "precision"}
@@ -77,3 +78,4 @@ def write_report(
         resamples=RESAMPLES,
         min_patients=MIN_PATIENTS,
     )
+    shareable(folder / "report.html", *(folder / "figures").iterdir())

@@ -11,8 +11,10 @@ from kneeoa.terminal import progress
 
 def _require_replaceable(out: Path) -> None:
     """An earlier grades file may be replaced; a label table or an image may not."""
-    if out.is_dir():
-        raise UserError(f"{out} is a folder. Give --out a file name, such as grades.csv.")
+    if out.exists() and not out.is_file():
+        raise UserError(
+            f"{out} is not an ordinary file. Give --out a file name, such as grades.csv."
+        )
     if out.exists() and out.stat().st_size:
         with out.open("rb") as file:
             if not file.read(64).startswith(b"path,prediction,class,"):
@@ -40,7 +42,7 @@ def predict(
                 "status": grade.status,
             }
 
-    write_csv(out, rows(), grader.synthetic)
+    write_csv(out.resolve(), rows(), grader.synthetic)
     mark = " by a model trained on synthetic phantoms" if grader.synthetic else ""
     print(f"Graded {len(files) - len(failures)} of {len(files)} images{mark}: {out}")
     if failures:

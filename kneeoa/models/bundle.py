@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save
 
 from kneeoa.errors import UserError
 from kneeoa.models.network import Architecture, Network, Transformer
-from kneeoa.storage import check_format, read_json, write_bytes, write_json, write_text
+from kneeoa.storage import check_format, read_json, shareable, write_bytes, write_json, write_text
 from kneeoa.tasks import Task
 
 FORMAT_VERSION = 1
@@ -50,6 +50,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "initial_weights": bundle.initial_weights,
     }
     write_json(folder / _CARD, card)
+    shareable(*(folder / name for name in (_CARD, _WEIGHTS, _SEEN)))
 
 
 def find_bundle(path: Path) -> Path:

@@ -40,7 +40,7 @@ class _PastHydra(BaseException):
 
 
 def _speak() -> None:
-    speak(logging.INFO if ranks.is_first() else logging.CRITICAL)
+    speak(logging.INFO if ranks.is_first() else logging.ERROR)
 
 
 @contextmanager

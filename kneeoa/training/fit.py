@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, Literal
 
 import pytorch_lightning as pl
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from pytorch_lightning.callbacks import Callback, EarlyStopping
 from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
-from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from kneeoa.evaluation.audit import Audit
@@ -78,7 +79,7 @@ def fit(network: Network, audit: Audit, settings: Settings, folder: RunFolder) -
         logging.getLogger(name).setLevel(logging.ERROR)
     keep_freed_memory()
     device, precision = settings.trainer.accelerator, settings.trainer.precision
-    network.to(memory_format=memory_format(device, precision))  # type: ignore[call-overload]
+    network.to(memory_format=memory_format(device, precision))
     data = KneeData(audit, settings.task, settings.data, settings.seed)
     module = KneeModule(network, data.batches, settings)
     stopping = _adaptive_stopping(settings.stopping, module, data)
