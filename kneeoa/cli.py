@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -21,8 +21,12 @@ def _add_options(parser: argparse.ArgumentParser, kind: type[Options], title: st
     group = parser.add_argument_group(title)
     for name, field in kind.model_fields.items():
         text = (field.description or "").replace("%", "%%")
-        action = "append" if isinstance(field.default, list) else "store"
-        group.add_argument(f"--{name.replace('_', '-')}", action=action, metavar="X", help=text)
+        how: dict[str, Any] = {"metavar": "X"}
+        if isinstance(field.default, list):
+            how["action"] = "append"
+        elif field.default is False:
+            how |= {"nargs": "?", "const": True}
+        group.add_argument(f"--{name.replace('_', '-')}", help=text, **how)
 
 
 def _options(args: argparse.Namespace, kind: type[Kind]) -> Kind:
@@ -66,8 +70,7 @@ def _evaluate(args: argparse.Namespace) -> int:
     source = _options(args, SourceOptions)
     report = ReportOptions(subgroups=args.subgroup, second_reader=args.second_reader)
     grader = Grader(*args.model, task=args.task, device=args.device)
-    runs = [] if args.other_patients else args.model
-    evaluate(args.data, source, grader, runs, args.split, report, args.out)
+    evaluate(args.data, source, grader, args.model, args.split, report, args.out)
     return 0
 
 
@@ -107,8 +110,6 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--split", choices=["train", "val", "test", "all"], help=text)
     evaluate.add_argument("--subgroup", action="append", default=[], help="a column to report by")
     evaluate.add_argument("--second-reader", help="the column of a second reader's grades")
-    text = "the data's patient ids are from another register than the model's training data"
-    evaluate.add_argument("--other-patients", action="store_true", help=text)
     for command, default in ((audit, "audit"), (predict, "grades.csv")):
         command.add_argument("--out", type=Path, default=Path(default), help=f"default: {default}")
     for command in (evaluate, compare):

@@ -20,6 +20,7 @@ right_side: null
 labels: null
 patient_pattern: null
 exclude: []
+other_patients: false # when fine-tuning: ids that the parent model also has match by chance
 
 # Splitting
 splits: given # given, new, or a run whose split to keep

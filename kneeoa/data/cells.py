@@ -38,19 +38,40 @@ def _read_workbook(path: Path) -> dict[str, Rows]:
         return {sheet.title: [list(map(_text, row)) for row in sheet.values] for sheet in sheets}
 
 
-def _read_delimited(path: Path) -> Rows:
+def read_text(path: Path) -> str:
     import charset_normalizer
+
+    # Short texts fit several Windows code pages equally well; the Western one is the likeliest.
+    decoded = min(
+        charset_normalizer.from_path(path),
+        key=lambda m: (
+            m.chaos,
+            not m.encoding.startswith("utf"),
+            "cp1252" not in m.could_be_from_charset,
+        ),
+        default=None,
+    )
+    if decoded is None or "\0" in str(decoded):
+        raise UserError(f"{path} is not text, or holds NUL bytes. Save it as UTF-8 CSV or as xlsx.")
+    return unicodedata.normalize("NFC", str(decoded))
+
+
+def _read_delimited(path: Path) -> Rows:
     import clevercsv
 
-    decoded = charset_normalizer.from_path(path).best()
-    if decoded is None or "\0" in str(decoded):
-        raise ValueError("it is not text, or holds NUL bytes")
-    text = unicodedata.normalize("NFC", str(decoded))
+    text = read_text(path)
     dialect = clevercsv.Detector().detect(text[:20_000], delimiters=list(",;\t|"))
-    if dialect is None or not dialect.delimiter:
+    if dialect is None or not (separator := dialect.delimiter):
         raise ValueError("it has no columns separated by comma, semicolon, tab or pipe")
-    lines = io.StringIO(text, newline="")
-    rows = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True)
+    rows = list(
+        csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    )
+    for number, row in enumerate(rows, 1):
+        lines = (cell for cell in row if "\n" in cell or "\r" in cell)
+        if any(cell.count(separator) >= max(1, len(row) - 1) for cell in lines):
+            raise UserError(
+                f'Row {number} of {path} has a stray " that swallows the next rows. Remove it.'
+            )
     return [list(map(_text, row)) for row in rows]
 
 

@@ -12,7 +12,7 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from kneeoa.data.files import is_dicom
 from kneeoa.data.images import ImageError, check_size
-from kneeoa.data.labels import is_lateral, parse_side
+from kneeoa.data.labels import parse_side, parse_view
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,18 @@ class Tags:
     side: str = ""
     accession: str = ""
     date: str = ""
-    lateral: bool = False
+    unusable: str = ""  # why this is not a frontal knee radiograph
 
 
 def read_tags(path: Path) -> Tags | None:
-    """None for a file that is not a DICOM image; `read_image` says what is wrong with it."""
+    """None for a file that is not sound DICOM; `read_image` says what is wrong with it."""
     try:
         if not is_dicom(path):
             return None
         header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
         if "Rows" not in header:
-            return None
+            is_document = "Image" not in header.SOPClassUID.name
+            return Tags(unusable="DICOM file without an image") if is_document else None
 
         def first(*names: str) -> str:
             return next((str(header.get(name)).strip() for name in names if header.get(name)), "")
@@ -43,7 +44,10 @@ def read_tags(path: Path) -> Tags | None:
             parse_side(first("ImageLaterality", "Laterality")) or "",
             first("AccessionNumber"),
             first("StudyDate"),
-            is_lateral(first("ViewPosition", "SeriesDescription")),
+            parse_view(first("ViewPosition"))
+            or parse_view(first("SeriesDescription"), codes=False)
+            or parse_view(first("BodyPartExamined"), codes=False)
+            or "",
         )
     except Exception:  # pydicom raises many types on damaged files.
         return None

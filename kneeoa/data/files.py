@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-_PICTURES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
+_PICTURES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp"}
 _DICOM = {".dcm", ".dicom"}
+# Not read, but plainly images: they are reported, not passed over.
+_UNSUPPORTED = {".gif", ".webp", ".heic", ".heif", ".avif", ".jp2", ".j2k", ".jxl", ".pgm", ".nii"}
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir"}
 _NOTES = {"readme", "license", "licence", "version", "lockfile"}
 
@@ -28,7 +30,7 @@ def has_picture_suffix(path: Path) -> bool:
 def is_image(path: Path) -> bool:
     """Whether a file is meant as an image. A broken one counts, so that it gets reported."""
     suffix = path.suffix.lower()
-    if suffix in _PICTURES or suffix in _DICOM:
+    if suffix in _PICTURES or suffix in _DICOM or suffix in _UNSUPPORTED:
         return True
     # DICOM files often have no extension, or a UID for a name.
     if not suffix or suffix[1:].isdigit():

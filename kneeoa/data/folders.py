@@ -45,7 +45,7 @@ def read_folders(into: Collection, excluded: Callable[[Path], bool]) -> None:
             into.left_out[AUTO_TEST] += map(str, paths)
         elif split is None:
             unknown.add(root.joinpath(*place[: depth + 1]))
-        elif len(names) <= has_splits:
+        elif not names:
             into.left_out["not in a grade's folder"] += map(str, paths)
         elif (grade := parse_grade(names[-1])) is None:
             unknown.add(root.joinpath(*place[:depth], *names))

@@ -86,12 +86,12 @@ def join_films(
             into.left_out["excluded"].append(str(path))
         elif (tags := read_tags(path)) is None:
             broken.append(path)
-        elif tags.lateral:
-            into.left_out["lateral view"].append(str(path))
+        elif tags.unusable:
+            into.left_out[tags.unusable].append(str(path))
         else:
             name, date = (tags.accession, "") if by_accession else (tags.patient, tags.date)
             films[id_key(name), date].append((path, tags, name))
-    faults = [f"{path}: not a readable DICOM image" for path in broken]
+    faults = [f"{path}: not a readable DICOM file" for path in broken]
 
     records = []
     for row, (name, date) in zip(rows, keys, strict=True):
@@ -112,7 +112,7 @@ def join_films(
     if faults:
         raise UserError(
             f"The table cannot be joined to {folder}:{listing(faults, None)}\n"
-            "Add a side column, or leave the files out with data.exclude=NAME."
+            "Tell films apart with a side column, or leave files out with data.exclude=NAME."
         )
     if not records:
         raise UserError(

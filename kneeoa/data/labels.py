@@ -16,6 +16,12 @@ _MISSING = re.compile(r"|\.[a-z]?(:.*)?|-+|\?|#?n/?a|nan|null|<na>|missing|ungra
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= {"val": "val", "valid": "val", "validation": "val", AUTO_TEST: AUTO_TEST}
 _SIDE = re.compile(r"(?:\d\s*[:=]\s*)?(l|lt|left|r|rt|right|b|both|bilateral)(?:[ _]knees?)?")
+_FRONTAL = {"ap", "pa", "frontal", "anteroposterior", "posteroanterior", "rosenberg"}
+_LATERAL = {"lat", "lateral", "llat", "rlat", "mediolateral", "lateromedial", "seitlich", "profil"}
+_LATERAL_CODES = {"ll", "rl", "ml", "lm"}
+_AXIAL = {"skyline", "sunrise", "axial", "tangential", "merchant", "oblique"}
+_ELSEWHERE = {"hip", "pelvis", "ankle", "foot", "hand", "wrist", "elbow", "shoulder", "chest"}
+_ELSEWHERE |= {"spine", "cspine", "tspine", "lspine", "skull", "abdomen"}
 
 
 def is_missing(text: str) -> bool:
@@ -45,11 +51,17 @@ def parse_side(text: str) -> str | None:
     return found[1][0].upper() if found else None
 
 
-def is_lateral(view: str) -> bool:
-    """Whether a view's name says lateral, and not also frontal as in `KNEE AP/LAT`."""
-    words = set(re.findall(r"[a-z]+", view.lower()))
-    lateral = {"lat", "lateral", "ll", "rl", "ml", "lm", "mediolateral", "lateromedial"}
-    return bool(words & lateral) and not words & {"ap", "pa", "frontal"}
+def parse_view(text: str, codes: bool = True) -> str | None:
+    """Why a view cannot be graded; empty for a frontal one, and None if the text does not say.
+
+    `codes` admits DICOM's two-letter view positions, which mean other things in free text.
+    """
+    words = set(re.findall(r"[a-z]+", text.lower()))
+    if words & _AXIAL or (words & _ELSEWHERE and not words & {"knee", "knees"}):
+        return "other view or body part"
+    if words & _FRONTAL:  # Also `KNEE AP/LAT`, which names a study and not this film.
+        return ""
+    return "lateral view" if words & (_LATERAL | _LATERAL_CODES if codes else _LATERAL) else None
 
 
 def id_key(text: str) -> str:

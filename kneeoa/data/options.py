@@ -36,6 +36,10 @@ class SourceOptions(Options):
         default=[], description="files, folders, globs, or a .txt list of them"
     )
 
+    other_patients: bool = Field(
+        default=False, description="the model learned from another register of patients"
+    )
+
     @field_validator("exclude", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
@@ -64,6 +68,8 @@ class SplitOptions(Options):
     def _consistent(self) -> "SplitOptions":
         if self.val_share + self.test_share >= 1:
             raise ValueError("data.val_share and data.test_share must sum to less than 1")
+        if self.folds and self.splits not in ("given", "new"):
+            raise ValueError("data.splits=RUN keeps one split, so it cannot go with data.folds")
         if self.fold >= (self.folds or 1):
             raise ValueError(f"data.fold={self.fold} counts from 0 and needs more data.folds")
         return self

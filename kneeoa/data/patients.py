@@ -1,12 +1,17 @@
 """Who and which knee an image shows, where no table says so."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kneeoa.data.files import has_picture_suffix
 from kneeoa.data.labels import id_key, parse_side
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
+
+if TYPE_CHECKING:
+    from kneeoa.data.dicom import Tags
 
 OAI_NAME = re.compile(r"^(?P<patient>\d{7})(?:(?P<side>[LRlr])(?![a-zA-Z])|_[12](?!\d))")
 
@@ -24,13 +29,32 @@ def _apply_name(record: Record, pattern: re.Pattern[str], *texts: str) -> bool:
     return bool(record.patient)
 
 
+def _require_agreement(tagged: "list[tuple[Record, Tags]]") -> None:
+    """Refuses labels that point at another knee's film.
+
+    A table may use pseudonyms, so its ids are held to the tags only where most of them match.
+    """
+    named = [(record, tags) for record, tags in tagged if record.patient and tags.patient]
+    others = [(r, tags) for r, tags in named if id_key(r.patient) != id_key(tags.patient)]
+    others = others if 2 * len(others) < len(named) else []
+    faults = [f"{r}: patient {r.patient}, but tagged {tags.patient}" for r, tags in others]
+    for record, tags in tagged:
+        if {record.side, tags.side} == {"L", "R"}:
+            faults.append(f"{record}: side {record.side}, but tagged {tags.side}")
+    if faults:
+        raise UserError(
+            f"The labels and the DICOM tags disagree:{listing(faults, 100)}\n"
+            "Mend the rows, or leave the files out with data.exclude=NAME."
+        )
+
+
 def identify(collection: Collection, pattern: str | None) -> None:
     """Fills gaps from `pattern`, DICOM tags and OAI-style names, in that order.
 
-    Films that their tags call lateral are left out.
+    Films whose tags name another view or body part are left out.
     """
     root = collection.source if collection.source.is_dir() else collection.source.parent
-    kept, unmatched = [], list[Path]()
+    kept, unmatched, tagged = [], list[Path](), []
     for record in collection.records:
         path = record.path
         if pattern:
@@ -39,12 +63,13 @@ def identify(collection: Collection, pattern: str | None) -> None:
             if not _apply_name(record, re.compile(pattern), *texts) and not record.patient:
                 unmatched.append(path)
         if not has_picture_suffix(path):
-            from kneeoa.data.dicom import Tags, read_tags
+            from kneeoa.data import dicom
 
-            tags = read_tags(path) or Tags()
-            if tags.lateral:
-                collection.left_out["lateral view"].append(str(record))
+            tags = dicom.read_tags(path) or dicom.Tags()
+            if tags.unusable:
+                collection.left_out[tags.unusable].append(str(record))
                 continue
+            tagged.append((replace(record), tags))
             record.patient = record.patient or tags.patient
             record.side = record.side or tags.side
             record.visit = record.visit or tags.date
@@ -55,6 +80,7 @@ def identify(collection: Collection, pattern: str | None) -> None:
             f"data.patient_pattern={pattern} finds no patient in these names:{listing(unmatched)}\n"
             "Widen the pattern, or leave the files out with data.exclude=NAME."
         )
+    _require_agreement(tagged)
     collection.records = kept
 
 

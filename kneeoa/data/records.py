@@ -23,6 +23,7 @@ class Record:
     visit: str = ""
     row: int | None = None
     columns: dict[str, str] = field(default_factory=dict)
+    blank_patient: bool = False  # in a table whose other rows name theirs
 
     def __str__(self) -> str:
         return str(self.path) if self.row is None else f"row {self.row} ({self.path})"

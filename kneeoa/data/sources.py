@@ -1,10 +1,9 @@
 """The one way in for labelled data: a folder or a label table to checked records."""
 
-import os
 from collections import defaultdict
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from kneeoa.data.exclusions import Exclusions
 from kneeoa.data.folders import read_folders
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.patients import identify
@@ -13,34 +12,6 @@ from kneeoa.data.records import Collection, Record
 from kneeoa.data.tables import read_rows
 from kneeoa.errors import UserError, listing
 from kneeoa.tasks import load_task
-
-
-class _Exclusions:
-    """Matches names, paths and globs against a file and the folders that hold it."""
-
-    def __init__(self, entries: list[str], root: Path):
-        self.root, self.used = root, set[str]()
-        self.entries = set[str]()
-        for entry in entries:
-            listed = Path(entry).expanduser()
-            is_list = listed.suffix == ".txt" and listed.is_file()
-            lines = listed.read_text("utf-8-sig").splitlines() if is_list else [entry]
-            self.entries |= {
-                Path(x.strip().replace("\\", "/")).as_posix() for x in lines if x.strip()
-            }
-        self.globs = [entry for entry in self.entries if {*entry} & {*"*?["}]
-        self.on_disk = {os.path.realpath(entry): entry for entry in self.entries}
-
-    def __call__(self, path: Path) -> bool:
-        if not self.entries:
-            return False
-        parts = (path.relative_to(self.root) if path.is_relative_to(self.root) else path).parts
-        spans = {"/".join(parts[a:b]) for b in range(len(parts) + 1) for a in range(b)}
-        hits = spans & self.entries
-        hits |= {glob for glob in self.globs if any(fnmatchcase(span, glob) for span in spans)}
-        hits |= {self.on_disk[p] for p in map(str, (path, *path.parents)) if p in self.on_disk}
-        self.used |= hits
-        return bool(hits)
 
 
 def _apply_scale(collection: Collection, labels: str | None) -> None:
@@ -95,14 +66,20 @@ def read_source(source: str | Path, options: SourceOptions | None = None) -> Col
     scale = load_task("5class" if options.labels in (None, "kl") else str(options.labels))
     collection = Collection(path, scale)
     collection.synthetic = any((folder / MARKER).exists() for folder in (root, root.parent))
-    excluded = _Exclusions(options.exclude, root)
+    excluded = Exclusions(options.exclude, root)
     if path.is_dir():
         read_folders(collection, excluded)
     else:
         read_rows(collection, options, excluded)
-    if unused := sorted(excluded.entries - excluded.used):
-        raise UserError(f"These match no file. Mend or drop them in data.exclude:{listing(unused)}")
+    excluded.require_all_used()
     identify(collection, options.patient_pattern)
+    if gaps := [
+        record for record in collection.records if record.blank_patient and not record.patient
+    ]:
+        raise UserError(
+            "The patient is empty in these rows, which may mean the one above, as merged cells do:"
+            f"{listing(gaps)}\nFill in the id, or write NA where it is unknown."
+        )
     if not collection.records:
         raise UserError(f"No graded image is left to use.\n{collection.describe()}")
     _apply_scale(collection, options.labels)

@@ -33,7 +33,8 @@ def _deal(groups: Sequence[Group], shares: Mapping[str, float], seed: int) -> No
 
 
 def _within(groups: Sequence[Group], *splits: str) -> list[Group]:
-    return [group for group in groups if group[0].split in splits]
+    """A group that also reaches into another split stays as it is, for the audit to refuse."""
+    return [group for group in groups if all(record.split in splits for record in group)]
 
 
 def assign_splits(groups: Sequence[Group], given: set[str], options: SplitOptions) -> None:

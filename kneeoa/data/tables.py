@@ -50,45 +50,62 @@ def _id_faults(ids: dict[int, str]) -> list[str]:
 
 
 def _locate(text: str, base: Path) -> Path:
-    path = base / Path(text.replace("\\", "/")).expanduser()
+    path = base / re.sub("^~(?=/)", lambda _: str(Path.home()), text.replace("\\", "/"))
     decomposed = Path(unicodedata.normalize("NFD", str(path)))  # as macOS writes accents
     return Path(
         os.path.normpath(decomposed if decomposed != path and decomposed.exists() else path)
     )
 
 
-def _parse_rows(table: Table, base: Path, options: SourceOptions, into: Collection) -> list[Record]:
+def _parse_rows(
+    table: Table,
+    base: Path,
+    options: SourceOptions,
+    into: Collection,
+    excluded: Callable[[Path], bool],
+) -> list[Record]:
     codes = _side_codes(table, options)
     records, faults = [], _id_faults({n: _whole(t) for n, t in table.column("patient").items()})
     others = [name for name in next(iter(table.rows.values())) if name]
     others = [name for name in others if name not in table.roles.values()]
-    has_splits = any(table.column("split").values())
+    has_splits, has_patients = (any(table.column(role).values()) for role in ("split", "patient"))
     for number, row in table.rows.items():
         cell = {role: row[name] for role, name in table.roles.items()}
         grade = labels.parse_grade(cell["grade"])
         split = labels.parse_split(cell["split"]) if has_splits else ""
         side = _whole(cell.get("side", ""))
         known_side = (codes.get(side) or labels.parse_side(side)) if side else ""
-        if labels.is_missing(cell["grade"]):
+        view = "" if labels.is_missing(cell.get("view", "")) else labels.parse_view(cell["view"])
+        path = _locate(cell["path"], base) if cell.get("path") else base
+        if cell.get("path") and excluded(path):
+            into.left_out["excluded"].append(f"row {number}")
+        elif labels.is_missing(cell["grade"]):
             into.left_out["ungraded"].append(f"row {number}")
-        elif labels.is_lateral(cell.get("view", "")):
-            into.left_out["lateral view"].append(f"row {number}")
-        elif split == AUTO_TEST:
+        elif view:
+            into.left_out[view].append(f"row {number}")
+        elif AUTO_TEST in (split, cell.get("path") and path.parent.parent.name):
             into.left_out[AUTO_TEST].append(f"row {number}")
         elif grade is None:
             faults.append(f"row {number}: {cell['grade']!r} is not a KL grade from 0 to 4")
         elif split is None:
             faults.append(f"row {number}: the split {cell['split']!r} is not train, val or test")
+        elif view is None:
+            faults.append(
+                f"row {number}: the view {cell['view']!r} is not AP, PA or lateral; "
+                "data.view_column=none takes every row as frontal"
+            )
         elif known_side is None:
             faults.append(f"row {number}: the side {side!r} is not left or right")
         elif cell.get("path") == "":
             faults.append(f"row {number}: has a grade but no image path")
         else:
-            path = _locate(cell["path"], base) if "path" in cell else base
             patient = _whole(cell.get("patient", ""))
             visit = _whole(cell.get("visit", "")) or cell.get("date", "")
             columns = {name: row[name] for name in others}
-            records.append(Record(path, grade, split, patient, known_side, visit, number, columns))
+            blank = has_patients and not cell["patient"]
+            records.append(
+                Record(path, grade, split, patient, known_side, visit, number, columns, blank)
+            )
     if faults:
         raise UserError(f"Mend these rows of {into.source}:{listing(faults, 100)}")
     return records
@@ -101,14 +118,6 @@ def read_rows(into: Collection, options: SourceOptions, excluded: Callable[[Path
     base = Path(options.images).expanduser().resolve() if options.images else into.source.parent
     if not base.is_dir():
         raise UserError(f"data.images={options.images} is not a folder. Check the path.")
-    records = _parse_rows(table, base, options, into)
+    into.records = _parse_rows(table, base, options, into, excluded)
     if "path" not in table.roles:
-        into.records = join_films(records, table, base, options, into, excluded)
-        return
-    for record in records:
-        if excluded(record.path):
-            into.left_out["excluded"].append(str(record))
-        elif record.path.parent.parent.name == AUTO_TEST:
-            into.left_out[AUTO_TEST].append(str(record))
-        else:
-            into.records.append(record)
+        into.records = join_films(into.records, table, base, options, into, excluded)

@@ -69,7 +69,7 @@ class Audit:
         given = {record.split for record in collection.records} - {""}
         if options.splits not in ("given", "new"):
             keep_earlier_splits(Path(options.splits).expanduser(), self.records, marks)
-            given = {record.split for record in self.records} & {"test"} if options.folds else set()
+            given = set()
         self.test_is_given = "test" in given
         self.generated = any(not record.split for record in self.records)
         links = [*_patients(self.records), *self.identical, *self.near]

@@ -1,5 +1,6 @@
 """`kneeoa compare`: runs side by side."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, stdev
@@ -143,6 +144,9 @@ def compare(paths: Sequence[Path], out: Path) -> int:
     """Prints and writes the comparison. Returns how many runs failed or are unfinished."""
     runs = find_runs(paths)
     output_folder(out, "compare")
+    # These are numbered by row, and rows change places.
+    for stale in (*out.glob("pooled-row-*"), *out.glob("figures")):
+        shutil.rmtree(stale)
     failed = [run for run in runs if run.failure]
     variants = group_runs([run for run in runs if not run.failure])
     synthetic = any(run.settings.get("synthetic") for run in runs)

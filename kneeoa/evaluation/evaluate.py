@@ -6,24 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from kneeoa.data.labels import id_key
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.data.sources import read_source
-from kneeoa.data.splits import SPLITS_FILE
-from kneeoa.errors import UserError, listing
+from kneeoa.errors import UserError
 from kneeoa.evaluation.audit import broken_files
 from kneeoa.evaluation.cases import write_cases
 from kneeoa.evaluation.counts import describe_data
+from kneeoa.evaluation.overlap import require_unseen
 from kneeoa.evaluation.report import write_report
 from kneeoa.evaluation.report_options import ReportOptions
 from kneeoa.evaluation.results import Scored, print_metrics, write_predictions
-from kneeoa.evaluation.runs import METRICS_FILE, read_record
+from kneeoa.evaluation.runs import METRICS_FILE
 from kneeoa.evaluation.subgroups import breakdown
 from kneeoa.inference.grader import Grader
 from kneeoa.inference.pixel_cache import Pixels
-from kneeoa.models.bundle import find_bundle
-from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import output_folder, write_json
 from kneeoa.terminal import log, progress
 
@@ -37,48 +34,6 @@ def _select(collection: Collection, split: str | None) -> list[Record]:
             f"The data has no {split} split. Use --split {' or '.join([*given, 'all'])}."
         )
     return chosen
-
-
-def _known_patients(model: Path) -> set[str] | None:
-    """Patients that the model's run, or the runs behind it, learned from; None without the run."""
-    try:
-        run = find_bundle(model).resolve().parent
-    except UserError:
-        return None
-    if not (run / SPLITS_FILE).exists() or (record := read_record(run)) is None:
-        return None
-    rows = read_csv(run / SPLITS_FILE)
-    patients = {id_key(row["patient"]) for row in rows if row["split"] != "test"} - {""}
-    parent = Path(record["weights"]["source"])
-    if record["inherited_fingerprints"] and not parent.is_relative_to(run):
-        earlier = _known_patients(parent)
-        patients |= earlier or set()
-    return patients
-
-
-def _require_unseen(
-    records: list[Record], marks: list[str], grader: Grader, runs: Sequence[Path]
-) -> str:
-    """Refuses images and patients that a model knows, and says how far that was checked."""
-    seen = set[str]().union(*(model.bundle.seen for model in grader.models))
-    if known := [record for record, mark in zip(records, marks, strict=True) if mark in seen]:
-        raise UserError(
-            f"This is no test: a model trained or validated on {len(known)} of these images:"
-            f"{listing(known, 10)}\nScore other images, or leave these out with data.exclude=NAME."
-        )
-    patients = [_known_patients(model) for model in runs]
-    everyone = set[str]().union(*filter(None, patients))
-    if known := [record for record in records if id_key(record.patient) in everyone]:
-        raise UserError(
-            f"This is no test: a model trained or validated on the patients of {len(known)} of "
-            f"these images:{listing(known, 10)}\nLeave them out with data.exclude=NAME. If the ids "
-            "match by chance, because they come from another register, pass --other-patients."
-        )
-    if not runs:
-        return "stated by the user, and not checked by id"
-    if not all(patients):
-        return "unverified: the patient ids of the model's training data are not at hand"
-    return ""
 
 
 def evaluate(
@@ -108,7 +63,8 @@ def evaluate(
         )
         data["patient_separation"] = "not checked"
     else:
-        caveat = _require_unseen(records, first.fingerprints, grader, runs)
+        seen = frozenset[str]().union(*(model.bundle.seen for model in grader.models))
+        caveat = require_unseen(records, first.fingerprints, seen, runs, options.other_patients)
         split, data["patient_separation"] = "test", caveat or data["patient_separation"]
     output_folder(out, "evaluate")
 

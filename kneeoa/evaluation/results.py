@@ -34,7 +34,9 @@ class Scored:
         return replace(self, records=records, probabilities=self.probabilities[list(indices)])
 
     def resample(self) -> Samples:
-        return resample([r.patient for r in self.records], self.labels, self.probabilities)
+        # Pooled folds can hold one image several times; its path keeps those together.
+        owners = [record.patient or str(record.path) for record in self.records]
+        return resample(owners, self.labels, self.probabilities)
 
     def summary(self) -> dict[str, Any]:
         """The metrics, their intervals and the largest-class baseline."""

@@ -98,8 +98,8 @@ class Grader:
             if not has_picture_suffix(path):
                 from kneeoa.data.dicom import read_tags
 
-                if (tags := read_tags(path)) and tags.lateral:
-                    return "lateral view: only frontal radiographs are graded"
+                if (tags := read_tags(path)) and tags.unusable:
+                    return f"{tags.unusable}: only frontal knee radiographs are graded"
             image = read_image(path)
             return [model.preprocessing.fit(image)[0] for model in self.models]
         except ImageError as error:

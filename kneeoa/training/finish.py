@@ -52,7 +52,7 @@ def finish(
     write_predictions(folder.path, parts, settings.synthetic)
 
     history = course["history"]
-    metrics = {
+    metrics: dict[str, Any] = {
         "task": task.name,
         "classes": task.names,
         "synthetic": settings.synthetic,
@@ -68,6 +68,8 @@ def finish(
         "data": describe_data(audit.collection),
         **{split: part.summary() for split, part in parts.items()},
     }
+    if caveat := record["separation_caveat"]:
+        metrics["data"]["patient_separation"] = caveat
     split, last = [*parts.items()][-1]
     metrics[split] |= breakdown(last, audit.collection.scale, settings.report)
     if settings.report.pages:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kneeoa.data import kaggle
+from kneeoa.data.exclusions import is_list
 from kneeoa.data.patients import count_patients, separation
 from kneeoa.data.phantoms import phantom_folder
 from kneeoa.data.records import SPLITS, Collection, Record
@@ -52,10 +53,8 @@ def list_data(settings: Settings) -> Collection:
     # Absolute paths let the run resume from any working directory.
     data.source = str(collection.source)
     data.images = data.images and str(Path(data.images).expanduser().resolve())
-    data.exclude = [
-        str(Path(x).resolve()) if Path(x).exists() and (x.endswith(".txt") or "/" in x) else x
-        for x in data.exclude
-    ]
+    on_disk = {x for x in data.exclude if is_list(x) or ("/" in x and Path(x).exists())}
+    data.exclude = [str(Path(x).resolve()) if x in on_disk else x for x in data.exclude]
     if data.splits not in ("given", "new"):
         data.splits = str(Path(data.splits).expanduser().resolve())
     settings.synthetic = collection.synthetic

@@ -4,10 +4,12 @@ import gc
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kneeoa.errors import UserError, listing
+from kneeoa.errors import UserError
 from kneeoa.evaluation.audit import Audit
+from kneeoa.evaluation.overlap import require_unseen
 from kneeoa.evaluation.runs import read_record
 from kneeoa.storage import write_text
 from kneeoa.terminal import log
@@ -30,19 +32,22 @@ def _fingerprints(audit: Audit, settings: Settings) -> dict[str, str]:
     return provenance.data_fingerprints(audit, ("train", "val", "test")[: 2 + settings.test])
 
 
-def _refuse_seen_test(audit: Audit, seen: frozenset[str]) -> None:
-    marks = audit.pixels.fingerprints
-    if known := [audit.records[i] for i in audit.indices("test") if marks[i] in seen]:
-        raise UserError(
-            f"The model in model.weights trained or validated on these test images:{listing(known)}"
-            "\nKeep its split with data.splits=RUN, or leave them out with data.exclude=NAME."
-        )
+def _check_parent(audit: Audit, settings: Settings, seen: frozenset[str]) -> str:
+    """Holds a fine-tuning run's test split to what `kneeoa evaluate` would accept."""
+    test = audit.indices("test") if seen and settings.test else []
+    if not test:
+        return ""
+    records, marks = [audit.records[i] for i in test], [audit.pixels.fingerprints[i] for i in test]
+    parent = Path(settings.model.weights)
+    return require_unseen(records, marks, seen, [parent], settings.data.other_patients)
 
 
 def _prepare(settings: Settings, folder: RunFolder, record_it: bool) -> _Job:
     """Checks from the quickest to the slowest, so that a mistake costs seconds."""
-    collection = preparation.list_data(settings)
+    collection, devices = preparation.list_data(settings), settings.trainer.devices
     preparation.choose_machine(settings)
+    if folder.checkpoint.exists() and settings.trainer.devices != devices:
+        raise UserError(f"{folder.path} began on {devices} devices. Resume it on as many.")
     from kneeoa.data.splits import save_splits
     from kneeoa.models.weights import find_weights
 
@@ -60,7 +65,7 @@ def _prepare(settings: Settings, folder: RunFolder, record_it: bool) -> _Job:
         )
     if record_it and record is None and weights:
         inherited = weights.bundle.seen if weights.bundle else frozenset()
-        _refuse_seen_test(audit, inherited if settings.test else frozenset())
+        caveat = _check_parent(audit, settings, inherited)
         folder.write_config(settings)
         marks = dict(zip(map(id, audit.records), audit.pixels.fingerprints, strict=True))
         every = [marks.get(id(record), "") for record in collection.records]
@@ -72,9 +77,12 @@ def _prepare(settings: Settings, folder: RunFolder, record_it: bool) -> _Job:
                 "weights": {"name": origin, "source": weights.source, "sha256": weights.checksum()},
                 "data_fingerprint": _fingerprints(audit, settings),
                 "test_is_given": audit.test_is_given,
+                "separation_caveat": caveat,
                 "inherited_fingerprints": sorted(inherited),
             }
         )
+    elif record_it:
+        folder.write_config(settings)  # A resume may have moved the data, which ranks read here.
     height, width = network.architecture.shape
     log.info(
         f"Model: {model.backbone}{' with the ViT front end' if model.front_end else ''}, from "
@@ -93,7 +101,11 @@ def still_matches(settings: Settings, folder: RunFolder) -> bool:
 
     settings, stored = settings.model_copy(deep=True), folder.read_settings()
     collection = preparation.list_data(settings)
+    # What was left to the machine may differ on another one.
+    automatic = [name for name, value in settings.trainer if value == "auto"]
     preparation.choose_machine(settings)
+    for name in automatic:
+        setattr(settings.trainer, name, getattr(stored.trainer, name))
     weights = find_weights(settings.model.weights, settings.model.backbone)
     settings.model.weights, settings.model.backbone = weights.source, weights.backbone
     settings.data.workers = stored.data.workers

@@ -55,9 +55,9 @@ def test_one_knee_in_two_grade_folders(tmp_path):
 
 
 def test_exclusions_from_a_list_and_a_mistyped_one(tmp_path):
-    (tmp_path / "skip.txt").write_text("\ufeff2\\a (1).png\r\n\r\nb.png\r\n")
-    names = ["2/a (1).png", "3/a (1).png", "3/b.png"]
+    (tmp_path / "skip.txt").write_text("2\\a (1).png\r\n\r\nb[1].png\r\n", "utf-16")
+    names = ["2/a (1).png", "3/a (1).png", "3/b[1].png", "4/b1.png"]
     found = read(tmp_path / "data", names, exclude=str(tmp_path / "skip.txt"))
-    assert [record.grade for record in found.records] == [3]
+    assert [record.grade for record in found.records] == [3, 4]
     with pytest.raises(UserError, match=r"(?s)match no file.*bb\.png"):
         read(tmp_path / "data", [], exclude=["bb.png"])

@@ -57,3 +57,10 @@ def test_a_given_test_split_stays_out_of_the_folds():
     folds = [split(first_thirty, folds=4, fold=fold) for fold in range(4)]
     assert all(fold["test"] == split(first_thirty)["test"] for fold in folds)
     assert sorted(Counter(r for fold in folds for r in fold["val"]).values()) == [1] * 240
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": 2}])
+def test_a_patient_across_given_splits_is_left_for_the_audit_to_refuse(options):
+    group = [Record(Path("a"), 0, "train"), Record(Path("b"), 0, "test")]
+    assign_splits([group], {"train", "test"}, SplitOptions(**options))
+    assert [record.split for record in group] == ["train", "test"]

@@ -1,6 +1,7 @@
 import datetime
 
 import openpyxl
+import pydicom
 import pytest
 
 from kneeoa.data.options import SourceOptions
@@ -108,6 +109,8 @@ def test_asks_where_a_guess_could_be_silently_wrong(content, message, options, w
         ("d.png,2,9,top", "row 5: the side 'top'"),
         ("d.png,2,7,L", "row 5: patient 7 may or may not be 007 of row 2"),
         ("d.png,2,1.23E+11,L", "row 5: a spreadsheet has rounded"),
+        ("d.png,2,,L", "(?s)patient is empty.*row 5"),
+        ('d.png,2,9,"L\ne.png,2,9,R\nf.png,2,8,R', "Row 5 .* stray"),
         (",2,9,L", "row 5: has a grade but no image path"),
         ("d.png,3,007,L", r"(?s)two labels.*row 2 .*KL2.*row 5 .*KL3"),
         ("x/c.png,4,012,R", r"(?s)two labels.*row 4 .*row 5 "),
@@ -171,3 +174,35 @@ def test_join_by_patient_and_date(films, tmp_path):
 def test_the_table_overrules_the_tags(films, tmp_path):
     found = read(tmp_path, "path,KL,patient\nfilms/a,2,P1\nfilms/b,3,\nfilms/c,3,")
     assert summary(found) == [("a", 2, "P1", "L"), ("b", 3, "007", "R")]
+
+
+@pytest.mark.parametrize("name", ["Muñoz.png", "Søren.png", "~a.png"])
+def test_names_in_a_short_windows_table(name, tmp_path):
+    found = read(tmp_path, f"path,KL\n{name},2\nzz.png,3".encode("cp1252"))
+    assert tmp_path / name in [record.path for record in found.records]
+
+
+def test_a_pacs_export_gives_the_grade_to_the_frontal_knee_alone(tmp_path):
+    for name, tags in {
+        "knee": {"SeriesDescription": "KNEE AP/LAT", "ViewPosition": "AP"},
+        "skyline": {"SeriesDescription": "Patella skyline"},
+        "hip": {"BodyPartExamined": "HIP", "ViewPosition": "AP"},
+        "side": {"SeriesDescription": "Knee LAT", "ViewPosition": "AP"},
+        "dose": {"SOPClassUID": pydicom.uid.XRayRadiationDoseSRStorage},
+    }.items():
+        write_dicom(tmp_path / name, knee(), AccessionNumber="A1", **tags)
+    report = pydicom.dcmread(tmp_path / "dose", stop_before_pixels=True)
+    del report.Rows
+    report.save_as(tmp_path / "dose")
+    found = read(tmp_path, "accession,KL\nA1,3")
+    assert summary(found) == [("knee", 3, "", "")]
+    assert sum(found.left_out_counts().values()) == 4
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("films/d,2,012,R", "side R, but tagged L"), ("films/d,2,013,L", "tagged 012")],
+)
+def test_a_row_that_points_at_another_knees_film(row, message, films, tmp_path):
+    with pytest.raises(UserError, match=f"row 4 .*{message}"):
+        read(tmp_path, f"path,KL,patient,side\nfilms/a,2,007,L\nfilms/b,3,007,R\n{row}")

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score
 
@@ -53,7 +54,7 @@ def test_seen_images_are_no_test_also_after_fine_tuning(run, knees, tmp_path, ca
 def test_fine_tuning_refuses_a_test_split_that_the_parent_has_seen(run, knees, tmp_path, capsys):
     options = [f"data.source={knees}", f"model.weights={run}", "data.splits=new"]
     assert train(tmp_path / "child", *options) == 1
-    assert "trained or validated on these test images" in capsys.readouterr().err
+    assert "This is no test" in capsys.readouterr().err
 
 
 def test_a_training_patient_is_no_test_where_the_run_is_at_hand(run, knees, tmp_path, capsys):
@@ -99,8 +100,6 @@ def test_out_never_replaces_a_run(run, knees, capsys):
 
 
 def test_grad_cam_lights_up_where_the_evidence_is(run):
-    import torch
-
     model = Model(load_bundle(run), "cpu")
     model.network.front_end = torch.nn.Identity()
     model.network.backbone.forward_features = lambda x: torch.nn.functional.avg_pool2d(x, 8)
@@ -110,3 +109,17 @@ def test_grad_cam_lights_up_where_the_evidence_is(run):
     heat = grad_cam(model, square)
     assert heat[8:16, 32:40].mean() > 0.5
     assert heat[24:].max() == 0
+
+
+def test_fine_tuning_checks_the_parents_patients_or_says_that_it_cannot(run, own_knees, tmp_path):
+    patient = min(own_knees.glob("train/0/*")).name[:7]
+    for path in own_knees.glob(f"train/*/{patient}*"):
+        path.unlink()
+    Image.fromarray(knee(99)).save(own_knees / f"test/0/{patient}L.png")
+    source = f"data.source={own_knees}"
+    assert train(tmp_path / "child", source, f"model.weights={run}") == 1
+    handed_on = shutil.copytree(run / "model", tmp_path / "elsewhere/model")
+    assert train(tmp_path / "child", source, f"model.weights={handed_on}") == 0
+    assert evaluate(own_knees, tmp_path / "child", tmp_path / "out") == 0
+    for folder in ("child", "out"):
+        assert metrics(tmp_path / folder)["data"]["patient_separation"].startswith("unverified")
