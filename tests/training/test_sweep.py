@@ -61,9 +61,7 @@ def test_optuna_maximises_validation_qwk(tmp_path):
 
 
 def test_the_slurm_config_composes(capsys):
-    with pytest.raises(SystemExit) as ended:
-        kneeoa("train", "hydra/launcher=slurm", "--cfg", "hydra")
-    assert ended.value.code == 0
+    assert kneeoa("train", "hydra/launcher=slurm", "--cfg", "hydra") == 0
     assert "SlurmLauncher" in capsys.readouterr().out
 
 
