@@ -17,5 +17,5 @@ optim:
   cooldown: 1.0
 stopping:
   macro:
-    tolerance: 0.15
+    tolerance: 0.12
     confirm: 1
