@@ -49,7 +49,12 @@ def own_knees(knees, tmp_path):
 def run(isolated, knees, tmp_path_factory):
     """A finished 5-class run with its report. Do not change it."""
     folder = tmp_path_factory.mktemp("runs") / "run"
-    options = ["optim.lr=0.005", "stopping.macro.confirm=9", "trainer.max_epochs=4", "data.epoch_passes=6"]
+    options = [
+        "optim.lr=0.005",
+        "stopping.macro.confirm=9",
+        "trainer.max_epochs=4",
+        "data.epoch_passes=6",
+    ]
     assert train(folder, f"data.source={knees}", *options, "report.pages=true") == 0
     # Tests of what a model answers need one that looks at the image.
     assert metrics(folder)["val"]["qwk"] > 0.6
