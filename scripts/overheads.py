@@ -95,8 +95,8 @@ def measure(data: Path, passes: float, weights: str, scratch: Path) -> dict[str,
     """An audit fills the empty cache; one epoch of the default recipe then starts from it."""
     environment = {"KNEEOA_CACHE": str(scratch / "cache"), "KNEEOA_DATA": str(data)}
     audit = ["-m", "kneeoa", "audit", str(data), "--out", str(scratch / "audit")]
-    started, _, audit_memory = timed(audit, environment)
-    row = {"audit_seconds": time.time() - started, "audit_peak_gb": audit_memory}
+    started, _, _ = timed(audit, environment)
+    row = {"audit_seconds": time.time() - started}
     overrides = [f"model.weights={weights}", f"data.epoch_passes={passes}", "stopping=none"]
     overrides += ["test=false", "report.pages=false", "trainer.accelerator=cpu"]
     overrides += ["trainer.max_epochs=1", f"hydra.run.dir={scratch / 'run'}"]
