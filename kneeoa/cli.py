@@ -5,14 +5,18 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
 from kneeoa.data.options import Options, SourceOptions, SplitOptions
 from kneeoa.errors import UserError
 from kneeoa.terminal import log, speak
+
+if TYPE_CHECKING:
+    from kneeoa.inference.grader import Grader
 
 Kind = TypeVar("Kind", bound=Options)
 
@@ -43,7 +47,7 @@ def _options(args: argparse.Namespace, kind: type[Kind]) -> Kind:
 
 def _as_flags(message: str) -> str:
     """Messages name options as training takes them; the other commands take flags."""
-    names = "|".join([*SourceOptions.model_fields, *SplitOptions.model_fields])
+    names = "|".join([*SourceOptions.model_fields, *SplitOptions.model_fields, "framing"])
     return re.sub(rf"(?<!\S)data\.({names})\b", lambda m: f"--{m[1].replace('_', '-')}", message)
 
 
@@ -51,26 +55,38 @@ def _audit(args: argparse.Namespace) -> int:
     from kneeoa.evaluation.audit_report import audit_source
 
     options = _options(args, SourceOptions), _options(args, SplitOptions)
-    audit_source(args.data, *options, args.out)
+    audit_source(args.data, *options, args.framing, args.out)
     return 0
+
+
+def _grader(args: argparse.Namespace) -> "Grader":
+    from kneeoa.inference.grader import Grader
+
+    names = ("task", "device", "precision", "locate", "mirror")
+    return Grader(*args.model, **{name: getattr(args, name) for name in names})
 
 
 def _predict(args: argparse.Namespace) -> int:
     from kneeoa.inference.predict import predict
 
-    predict(args.paths, args.model, args.task, args.device, args.out)
+    predict(args.paths, partial(_grader, args), args.out, args.heatmaps)
     return 0
 
 
 def _evaluate(args: argparse.Namespace) -> int:
     from kneeoa.evaluation.evaluate import evaluate
     from kneeoa.evaluation.report_options import ReportOptions
-    from kneeoa.inference.grader import Grader
 
     source = _options(args, SourceOptions)
     report = ReportOptions(subgroups=args.subgroup, second_reader=args.second_reader)
-    grader = Grader(*args.model, task=args.task, device=args.device)
-    evaluate(args.data, source, grader, args.model, args.split, report, args.out)
+    evaluate(args.data, source, _grader(args), args.split, report, args.out)
+    return 0
+
+
+def _export(args: argparse.Namespace) -> int:
+    from kneeoa.inference.export import export
+
+    export(args.model, args.task, args.out)
     return 0
 
 
@@ -79,6 +95,18 @@ def _compare(args: argparse.Namespace) -> int:
 
     compare(args.runs, args.out)
     return 0
+
+
+def _add_grading(command: argparse.ArgumentParser) -> None:
+    add, switch = command.add_argument_group("grading").add_argument, argparse.BooleanOptionalAction
+    text = "a run's model/ folder; repeat it for an ensemble (default: the shipped model)"
+    add("--model", action="append", default=[], type=Path, help=text)
+    add("--task", help="the model's task, or a coarser one")
+    add("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+    text = "bf16 and int8 are faster, and move probabilities slightly"
+    add("--precision", default="fp32", choices=["fp32", "bf16", "int8"], help=text)
+    add("--locate", action=switch, help="find and frame the knees first (default: as the model)")
+    add("--mirror", action=switch, help="grade the mirror image too (default: as the model)")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -94,23 +122,30 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.set_defaults(run=_evaluate)
     compare = commands.add_parser("compare", help="compare runs")
     compare.set_defaults(run=_compare)
+    export = commands.add_parser("export", help="write a model as ONNX")
+    export.set_defaults(run=_export)
 
     for command in (audit, evaluate):
         command.add_argument("data", help="a folder or a label table")
         _add_options(command, SourceOptions, "reading the data")
     _add_options(audit, SplitOptions, "splitting the data")
     predict.add_argument("paths", nargs="+", type=Path, help="image files and folders")
+    predict.add_argument("--heatmaps", type=Path, metavar="DIR", help="write a picture a knee")
+    text = "as data.framing in training"
+    audit.add_argument(
+        "--framing", default="auto", choices=["auto", "locate", "joint", "whole"], help=text
+    )
+    text = "a run's model/ folder (default: the shipped model)"
+    export.add_argument("model", nargs="?", default=Path("kneeoa"), type=Path, help=text)
+    export.add_argument("--task", help="the model's task, or a coarser one")
     compare.add_argument("runs", nargs="+", type=Path, help="folders of runs or sweeps")
     for command in (predict, evaluate):
-        text = "a run's model/ folder; repeat it for an ensemble"
-        command.add_argument("--model", action="append", required=True, type=Path, help=text)
-        command.add_argument("--task", help="the model's task, or a coarser one")
-        command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+        _add_grading(command)
     text = "the split to score (default: test, or everything if the data has no splits)"
     evaluate.add_argument("--split", choices=["train", "val", "test", "all"], help=text)
     evaluate.add_argument("--subgroup", action="append", default=[], help="a column to report by")
     evaluate.add_argument("--second-reader", help="the column of a second reader's grades")
-    for command, default in ((audit, "audit"), (predict, "grades.csv")):
+    for command, default in ((audit, "audit"), (predict, "grades.csv"), (export, "model.onnx")):
         command.add_argument("--out", type=Path, default=Path(default), help=f"default: {default}")
     for command in (evaluate, compare):
         command.add_argument("--out", type=Path, required=True, help="a folder for the results")
@@ -136,6 +171,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = "\n".join([f"Error: {error}", *getattr(error, "__notes__", [])])
         log.error(message if training else _as_flags(message))
         return 1
-    except KeyboardInterrupt:
-        log.error("Interrupted.")
+    except KeyboardInterrupt as stop:
+        log.error("\n".join(["Interrupted.", *getattr(stop, "__notes__", [])]))
         return 130

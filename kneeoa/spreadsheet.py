@@ -1,13 +1,16 @@
 """CSV output in which text stays text when a spreadsheet opens it."""
 
+import codecs
 import csv
-import io
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from kneeoa.storage import replacing
 
+Row = Mapping[str, object]
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 
 
@@ -21,18 +24,35 @@ def _restored(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, object]], synthetic: bool = False) -> None:
-    """Writes rows that share their keys. Text that would run as a formula gets a leading `'`."""
+def _row_writer(file: BinaryIO, synthetic: bool) -> Callable[[Row], None]:
+    """Text that would run as a formula gets a leading `'`."""
+    writer = csv.writer(codecs.getwriter("utf-8")(file, "surrogateescape"))
     mark = {"synthetic": True} if synthetic else {}
+
+    def write(row: Row) -> None:
+        marked = {**row, **mark}
+        if not file.tell():
+            writer.writerow(map(_protected, marked))
+        writer.writerow(map(_protected, marked.values()))
+
+    return write
+
+
+def write_csv(path: Path, rows: Iterable[Row], synthetic: bool = False) -> None:
+    """Writes rows that share their keys: all of them, or none."""
     with replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="", write_through=True)
-        writer = csv.writer(text)
-        for number, row in enumerate(rows):
-            marked = {**row, **mark}
-            if number == 0:
-                writer.writerow(map(_protected, marked))
-            writer.writerow(map(_protected, marked.values()))
-        text.detach()
+        write = _row_writer(file, synthetic)
+        for row in rows:
+            write(row)
+
+
+@contextmanager
+def growing_csv(path: Path, synthetic: bool = False) -> Iterator[Callable[[Row], None]]:
+    """Yields a function that writes one row to disk, into a file that only its owner can read."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb", buffering=0) as file:
+        path.chmod(0o600)
+        yield _row_writer(file, synthetic)
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

@@ -15,6 +15,7 @@ from kneeoa.errors import UserError
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries conf/ inside the package; a checkout keeps it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+SHIPPED = _PACKAGE / "shipped"
 PARTIAL = ".partial"
 
 
@@ -27,11 +28,11 @@ def private_folder(path: Path) -> Path:
     return path
 
 
-def output_folder(path: Path, command: str) -> Path:
+def output_folder(path: Path, command: str, flag: str = "--out") -> Path:
     """A private folder for a command's results: new, empty, or one that it has filled before."""
     marker = path / f".kneeoa-{command}"
     if path.exists() and not marker.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UserError(f"{path} already holds other files. Name a new folder with --out.")
+        raise UserError(f"{path} already holds other files. Name a new folder with {flag}.")
     private_folder(path)
     marker.touch()
     return path
@@ -87,8 +88,8 @@ def read_json(path: Path) -> Any:
 
 def check_format(found: object, known: int, path: Path) -> None:
     """Refuses stored content of a format that this release does not know."""
-    if found != known:
+    if found not in range(1, known + 1):
         raise UserError(
-            f"{path} has format version {found}; this kneeoa reads version {known}. "
+            f"{path} has format version {found}; this kneeoa reads up to version {known}. "
             "Upgrade kneeoa to open it."
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import torch
+from PIL import Image
 from pydicom.uid import DigitalXRayImageStorageForPresentation, generate_uid
 from safetensors.torch import load_file
 
@@ -79,3 +80,14 @@ def write_dicom(path, pixels, photometric="MONOCHROME2", bits=None, syntax=None,
     path.parent.mkdir(parents=True, exist_ok=True)
     film.save_as(path, enforce_file_format=True)
     return path
+
+
+def film(*knees, size=(500, 640), side=150):
+    """A dark picture with each knee in its own column. Returns it with their boxes."""
+    picture, boxes = np.full(size, 12, np.uint8), []
+    for index, pixels in enumerate(knees):
+        left = round(size[1] * (index + 0.5) / len(knees) - side / 2)
+        top = size[0] // 2 - side // 2 + 20 * index
+        picture[top : top + side, left : left + side] = Image.fromarray(pixels).resize((side, side))
+        boxes.append((left, top, left + side, top + side))
+    return picture, boxes

@@ -19,7 +19,7 @@ def test_the_python_examples_run(run, knees, tmp_path, monkeypatch):
     assert "plateaued" in names["stopping"].reason
 
 
-@pytest.mark.parametrize("command", ["audit", "predict", "evaluate", "compare", "train"])
+@pytest.mark.parametrize("command", ["audit", "predict", "evaluate", "compare", "export", "train"])
 def test_help(command, capsys):
     with pytest.raises(SystemExit) as ended:
         main([command, "--help"])

@@ -17,6 +17,7 @@ accession_column: null
 date_column: null
 date_format: null
 right_side: null
+right_knee_on: null
 labels: null
 patient_pattern: null
 exclude: []
@@ -33,7 +34,9 @@ fold: 0
 
 # Pixels
 size: auto # 224, or 64 for phantoms
-framing: auto # joint crops to `band`, whole does not; auto crops only kneeKL224 and phantoms
+# locate frames each knee, then crops to `band`; joint only crops; whole does neither.
+# auto is joint for kneeKL224 and phantoms, locate if a sample shows knees, and else whole.
+framing: auto
 band: [64, 192] # rows of a 224 x 224 crop
 fix_negatives: true
 
@@ -52,4 +55,5 @@ augment:
   scale: [0.9, 1.1]
   keep_ratio: true
   gamma: 0.2
+  look: 0.0 # share of the draws that get another sharpness, contrast and noise
   copies_only: false # augment only the copies that fill a grade

@@ -1,4 +1,4 @@
-# A timm name, a local file, a run's model/ folder, or none.
+# A timm name, a local file, a run's model/ folder, kneeoa (the shipped model), or none.
 # auto is the backbone's default in timm (densenet169.tv_in1k), or none for phantoms.
 weights: auto
 # Any timm model. auto is densenet169, unless the weights are of another family.
@@ -10,5 +10,6 @@ transformer:
   width: 96
   depth: 1
   heads: 3
+mirror: false # the finished model grades each image and its mirror image
 freeze: 0 # early stages to freeze: 1 is the stem, 2 adds the first block, ...
 front_end_epochs: null # freeze the front end after this many epochs

@@ -8,7 +8,7 @@ macro:
   tolerance: 0.005 # an epoch stalls when Patience >= -tolerance
   confirm: 2 # stalls that make a plateau
   batch_growth: 1.5 # on a stall that does not yet confirm one
-  max_batch_size: 24
+  max_batch_size: auto # 24, or 20 for whole images
 
 micro:
   enabled: false

@@ -1,6 +1,5 @@
 """DICOM pixels, and the few tags that place a film."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,20 @@ from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, apply
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from kneeoa.data.files import is_dicom
+from kneeoa.data.films import Tags
 from kneeoa.data.images import ImageError, check_size
 from kneeoa.data.labels import parse_side, parse_view
 
 
-@dataclass(frozen=True)
-class Tags:
-    """`accession` and `date` serve to match films and tell visits apart, and reach no output."""
-
-    patient: str = ""
-    side: str = ""
-    accession: str = ""
-    date: str = ""
-    unusable: str = ""  # why this is not a frontal knee radiograph
+def _right_knee_on(header: pydicom.Dataset) -> str:
+    """Rows that run towards the patient's left start at the right knee."""
+    try:
+        if towards := header.get("PatientOrientation"):
+            return {"L": "left", "R": "right"}.get(towards[0][:1], "")
+        leftwards = float(header.get("ImageOrientationPatient")[0])
+    except (TypeError, ValueError, IndexError):  # Absent, or blanked by an anonymiser.
+        return ""
+    return "" if abs(leftwards) < 0.7 else "left" if leftwards > 0 else "right"
 
 
 def read_tags(path: Path) -> Tags | None:
@@ -48,6 +48,7 @@ def read_tags(path: Path) -> Tags | None:
             or parse_view(first("SeriesDescription"), codes=False)
             or parse_view(first("BodyPartExamined"), codes=False)
             or "",
+            _right_knee_on(header),
         )
     except Exception:  # pydicom raises many types on damaged files.
         return None

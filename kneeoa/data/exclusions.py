@@ -23,7 +23,11 @@ class Exclusions:
         self.root, self.used = root, set[str]()
         # Only * and ? are wild: brackets are common in file names.
         self.globs = {e: e.replace("[", "[[]") for e in self.entries if {*e} & {*"*?"}}
-        self.on_disk = {os.path.realpath(entry): entry for entry in self.entries}
+        self.on_disk = {
+            way(entry): entry
+            for entry in self.entries
+            for way in (os.path.realpath, os.path.abspath)
+        }
 
     def __call__(self, path: Path) -> bool:
         if not self.entries:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kneeoa.data.columns import Table
 from kneeoa.data.files import has_picture_suffix, is_image, walk
+from kneeoa.data.films import Tags
 from kneeoa.data.labels import id_key
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
@@ -58,7 +59,7 @@ def join_films(
     excluded: Callable[[Path], bool],
 ) -> list[Record]:
     """Joins by accession number, or else by patient and date, and then by side."""
-    from kneeoa.data.dicom import Tags, read_tags
+    from kneeoa.data.dicom import read_tags
 
     by_accession = "accession" in table.roles
     if by_accession:

@@ -1,7 +1,7 @@
 """How to read and split a source. Each is `data.NAME=` in training and `--NAME` elsewhere."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -30,6 +30,9 @@ class SourceOptions(Options):
     date_column: str | None = _text("the column of study dates, or none")
     date_format: str | None = _text("how dates are written, such as %d/%m/%Y")
     right_side: str | None = _text("the number that means the right knee")
+    right_knee_on: Literal["left", "right"] | None = Field(
+        default=None, description="where the right knee is in untagged films of both: left or right"
+    )
     labels: str | None = _text("kl, or the task whose class numbers the labels are")
     patient_pattern: str | None = _text("a regular expression that captures the patient id")
     exclude: list[str] = Field(

@@ -3,15 +3,12 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kneeoa.data.files import has_picture_suffix
+from kneeoa.data.films import Tags, place_of
 from kneeoa.data.labels import id_key, parse_side
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
-
-if TYPE_CHECKING:
-    from kneeoa.data.dicom import Tags
 
 OAI_NAME = re.compile(r"^(?P<patient>\d{7})(?:(?P<side>[LRlr])(?![a-zA-Z])|_[12](?!\d))")
 
@@ -29,7 +26,7 @@ def _apply_name(record: Record, pattern: re.Pattern[str], *texts: str) -> bool:
     return bool(record.patient)
 
 
-def _require_agreement(tagged: "list[tuple[Record, Tags]]") -> None:
+def _require_agreement(tagged: list[tuple[Record, Tags]]) -> None:
     """Refuses labels that point at another knee's film.
 
     A table may use pseudonyms, so its ids are held to the tags only where most of them match.
@@ -48,7 +45,7 @@ def _require_agreement(tagged: "list[tuple[Record, Tags]]") -> None:
         )
 
 
-def identify(collection: Collection, pattern: str | None) -> None:
+def identify(collection: Collection, pattern: str | None, right_knee_on: str | None) -> None:
     """Fills gaps from `pattern`, DICOM tags and OAI-style names, in that order.
 
     Films whose tags name another view or body part are left out.
@@ -56,7 +53,7 @@ def identify(collection: Collection, pattern: str | None) -> None:
     root = collection.source if collection.source.is_dir() else collection.source.parent
     kept, unmatched, tagged = [], list[Path](), []
     for record in collection.records:
-        path = record.path
+        path, tags = record.path, Tags()
         if pattern:
             inside = path.relative_to(root) if path.is_relative_to(root) else path
             texts = (path.stem, path.name, inside.as_posix())
@@ -65,7 +62,7 @@ def identify(collection: Collection, pattern: str | None) -> None:
         if not has_picture_suffix(path):
             from kneeoa.data import dicom
 
-            tags = dicom.read_tags(path) or dicom.Tags()
+            tags = dicom.read_tags(path) or tags
             if tags.unusable:
                 collection.left_out[tags.unusable].append(str(record))
                 continue
@@ -74,6 +71,7 @@ def identify(collection: Collection, pattern: str | None) -> None:
             record.side = record.side or tags.side
             record.visit = record.visit or tags.date
         _apply_name(record, OAI_NAME, path.stem)
+        record.place = place_of(record.side, tags.right_knee_on or right_knee_on or "")
         kept.append(record)
     if unmatched:
         raise UserError(

@@ -24,6 +24,8 @@ class Record:
     row: int | None = None
     columns: dict[str, str] = field(default_factory=dict)
     blank_patient: bool = False  # in a table whose other rows name theirs
+    place: str = ""  # where this side's knee is, if the picture turns out to show two
+    paired: bool = False  # the file is listed once for each side
 
     def __str__(self) -> str:
         return str(self.path) if self.row is None else f"row {self.row} ({self.path})"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from kneeoa.data.exclusions import Exclusions
+from kneeoa.data.films import SIDES, require_places
 from kneeoa.data.folders import read_folders
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.patients import identify
@@ -32,10 +33,17 @@ def _apply_scale(collection: Collection, labels: str | None) -> None:
 
 
 def _settle_repeats(collection: Collection) -> None:
-    """Refuses two grades for one knee or one file, and drops rows that only repeat another."""
+    """Refuses two grades for one knee or one file, and drops rows that only repeat another.
+
+    A film of both knees may be listed once for each side.
+    """
+    sides: defaultdict[Path, set[str]] = defaultdict(set)
+    for record in collection.records:
+        sides[record.path].add(record.side)
     same: defaultdict[object, list[Record]] = defaultdict(list)
     for record in collection.records:
-        same[record.path].append(record)
+        record.paired = sides[record.path] == {*SIDES}
+        same[record.path, record.paired and record.side].append(record)
         if record.patient and record.side:
             same[record.patient, record.side, record.visit].append(record)
     clashes = {
@@ -47,13 +55,15 @@ def _settle_repeats(collection: Collection) -> None:
         raise UserError(
             f"One knee at one visit, or one file, has two labels:{listing([*clashes], 100)}\n"
             "Keep one of each. If they are different visits, add a visit column; if a film shows "
-            "both knees, crop it to one file a knee."
+            "both knees, add a side column."
         )
-    kept: dict[tuple[Path, str, str], Record] = {}
+    require_places(record for record in collection.records if record.paired)
+    kept: dict[tuple[object, ...], Record] = {}
     for record in collection.records:
-        if kept.setdefault((record.path, record.split, record.patient), record) is not record:
+        key = record.path, record.side, record.split, record.patient
+        if kept.setdefault(key, record) is not record:
             collection.left_out["repeated row"].append(str(record))
-    collection.records = sorted(kept.values(), key=lambda record: str(record.path))
+    collection.records = sorted(kept.values(), key=lambda record: (str(record.path), record.side))
 
 
 def read_source(source: str | Path, options: SourceOptions | None = None) -> Collection:
@@ -72,7 +82,7 @@ def read_source(source: str | Path, options: SourceOptions | None = None) -> Col
     else:
         read_rows(collection, options, excluded)
     excluded.require_all_used()
-    identify(collection, options.patient_pattern)
+    identify(collection, options.patient_pattern, options.right_knee_on)
     if gaps := [
         record for record in collection.records if record.blank_patient and not record.patient
     ]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kneeoa.data.duplicates import connected, equal_groups, near_pairs
+from kneeoa.data.films import NEEDS_ORIENTATION, SIDES, require_one_knee_a_file
 from kneeoa.data.labels import id_key
 from kneeoa.data.options import SplitOptions
 from kneeoa.data.records import AUTO_TEST, Collection, Record
@@ -33,8 +34,8 @@ def _patients(records: Sequence[Record]) -> list[list[int]]:
     return equal_groups([id_key(record.patient) for record in records])
 
 
-def broken_files(records: Sequence[Record], pixels: Pixels) -> Finding:
-    items = [f"{r}: {why}" for r, why in zip(records, pixels.problems, strict=True) if why]
+def broken_files(records: Sequence[Record], problems: Sequence[str]) -> Finding:
+    items = [f"{r}: {why}" for r, why in zip(records, problems, strict=True) if why]
     return Finding("Broken files", items, "Replace them, or leave them out with data.exclude=NAME.")
 
 
@@ -53,6 +54,8 @@ class Audit:
         read_test: bool = True,
     ):
         self.collection = collection
+        if preprocessing.locate == "never":
+            require_one_knee_a_file(collection.records)
         skip_test = not read_test and options.splits == "given"
         self.records = [r for r in collection.records if not (skip_test and r.split == "test")]
         self.pixels = Pixels(collection.source, self.records, preprocessing)
@@ -79,6 +82,18 @@ class Audit:
     def indices(self, *splits: str) -> list[int]:
         return [index for index, record in enumerate(self.records) if record.split in splits]
 
+    def is_gradable(self, index: int) -> bool:
+        """Whether the record's knee was found. One knee cannot be told to be the left or right."""
+        return self.pixels.knees[index] > self.records[index].paired
+
+    def gradable(self, *splits: str) -> list[int]:
+        return [index for index in self.indices(*splits) if self.is_gradable(index)]
+
+    def unmatched(self, sided: bool) -> list[Record]:
+        """Labels that cannot be matched to one of a film's two knees, with or without a side."""
+        found = zip(self.records, self.pixels.knees, strict=True)
+        return [r for r, n in found if n == 2 and not r.place and (r.side in SIDES) == sided]
+
     def findings(self) -> list[Finding]:
         everyone = self.collection.records
         patients = [[everyone[i] for i in group] for group in _patients(everyone)]
@@ -86,6 +101,8 @@ class Audit:
             [[self.records[i] for i in group] for group in groups]
             for groups in (self.identical, self.near)
         )
+        # A film that is listed for both sides is no copy of itself, unless that crosses a split.
+        identical = [g for g in identical if len({(r.path, r.split) for r in g}) > 1]
 
         def lines(groups: list[list[Record]], differing: str = "") -> list[str]:
             return [
@@ -99,9 +116,10 @@ class Audit:
             for record in everyone
             if record.path.parent.parent.name == AUTO_TEST and record.split != "test"
         ]
+        not_found = (record for i, record in enumerate(self.records) if not self.is_gradable(i))
         negatives = zip(self.records, self.pixels.negatives, strict=True)
         return [
-            broken_files(self.records, self.pixels),
+            broken_files(self.records, self.pixels.problems),
             Finding("Patients in more than one split", lines(patients, "split"), _RESPLIT),
             Finding("Identical images across splits", lines(identical, "split"), _RESPLIT),
             Finding("Near-duplicates across splits", lines(near, "split"), _RESPLIT + _NOT_ALIKE),
@@ -110,6 +128,18 @@ class Audit:
                 second_crops,
                 "Name the folder that holds train, val and test instead.",
             ),
+            Finding(
+                "Films of two knees under one label",
+                [*map(str, self.unmatched(sided=False))],
+                "List each once for each side, or leave them out: `kneeoa audit` writes their "
+                "names to two-knees.txt, for data.exclude=audit/two-knees.txt.",
+            ),
+            Finding(
+                "Films of two knees with no orientation",
+                [*map(str, self.unmatched(sided=True))],
+                NEEDS_ORIENTATION,
+            ),
+            Finding("Images in which the labelled knee was not found", [*map(str, not_found)]),
             Finding("Groups of identical images", lines(identical)),
             Finding("Groups of near-duplicates", lines(near)),
             Finding("Duplicates with conflicting grades", lines(identical + near, "grade")),
@@ -127,7 +157,7 @@ class Audit:
 
     def require_usable_splits(self) -> None:
         for split in ("train", "val"):
-            grades = [self.records[index].grade for index in self.indices(split)]
+            grades = [self.records[index].grade for index in self.gradable(split)]
             if len(set(grades)) < 2:
                 raise UserError(
                     f"The {split} split has {len(grades)} images and fewer than two grades. Add "

@@ -5,31 +5,38 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from kneeoa.data.exclusions import Exclusions
+from kneeoa.data.films import PLACES
 from kneeoa.data.options import SourceOptions, SplitOptions
 from kneeoa.data.records import SPLITS
 from kneeoa.data.sources import read_source
 from kneeoa.errors import UserError
 from kneeoa.evaluation.audit import Audit
 from kneeoa.evaluation.counts import count_table, describe_data
-from kneeoa.inference.framing import FRAME, JOINT_BAND, detect_framing
-from kneeoa.inference.preprocessing import Preprocessing
+from kneeoa.inference.framing import FRAMINGS, Framing, detect_framing, framed
 from kneeoa.spreadsheet import write_csv
-from kneeoa.storage import output_folder
+from kneeoa.storage import output_folder, write_text
 from kneeoa.terminal import print_table
 
-_FINDINGS, _SHEET = "findings.csv", "contact-sheet.png"
+_FINDINGS, _SHEET, _TWO_KNEES = "findings.csv", "contact-sheet.png", "two-knees.txt"
 _ACROSS, _CAPTION = 8, 18
 
 
 def _contact_sheet(audit: Audit) -> Image.Image:
-    """A row for each grade and one for likely negatives, as the network will see them."""
+    """A row for each grade and for each special case, as the network will see them."""
     pixels, scale = audit.pixels, audit.collection.scale
     readable = [index for index, problem in enumerate(pixels.problems) if not problem]
+    gradable = [*filter(audit.is_gradable, readable)]
     rows = {
-        name: [i for i in readable if scale.label(audit.records[i].grade) == label]
+        name: [i for i in gradable if scale.label(audit.records[i].grade) == label]
         for label, name in enumerate(scale.names)
     }
     rows["negative, turned"] = [index for index in readable if pixels.negatives[index]]
+    for place in PLACES[2]:
+        rows[f"{place} of two"] = [
+            i for i in readable if pixels.knees[i] == 2 and audit.records[i].place == place
+        ]
+    rows["no knee"] = [index for index in readable if not audit.is_gradable(index)]
     rows = {name: members for name, members in rows.items() if members}
     height, width = pixels.preprocessing.shape
     sheet = Image.new("L", (_ACROSS * (width + 2), max(1, len(rows)) * (height + _CAPTION)))
@@ -40,18 +47,23 @@ def _contact_sheet(audit: Audit) -> Image.Image:
             sheet.paste(
                 Image.fromarray(pixels.preprocessing.band(pixels[index])), (x, y + _CAPTION)
             )
-            file = audit.records[index].path.name.encode("ascii", "replace").decode()
-            draw.text((x + 2, y + 4), f"{mark}{name}: {file}"[:40], 255)
+            record = audit.records[index]
+            file = record.path.name.encode("ascii", "replace").decode()
+            side = f", side {record.side}" if pixels.knees[index] == 2 and record.place else ""
+            draw.text((x + 2, y + 4), f"{mark}{name}{side}: {file}"[:40], 255)
     return sheet
 
 
-def audit_source(source: str, reading: SourceOptions, splitting: SplitOptions, out: Path) -> None:
+def audit_source(
+    source: str, reading: SourceOptions, splitting: SplitOptions, framing: Framing, out: Path
+) -> None:
     """Prints the audit, and raises UserError if training would refuse the data."""
     collection = read_source(source, reading)
     output_folder(out, "audit")
     print(collection.describe(), flush=True)
-    rows = JOINT_BAND if detect_framing(collection) == "joint" else (0, FRAME)
-    audit = Audit(collection, Preprocessing(FRAME, rows), splitting)
+    framing = detect_framing(collection) if framing == "auto" else framing
+    print(f"Framing: {FRAMINGS[framing]}", flush=True)
+    audit = Audit(collection, framed(framing), splitting)
     data, findings = describe_data(collection), audit.findings()
     origin = "generated, as training would" if audit.generated else "as given"
     print_table(f"Splits ({origin})", *count_table(data))
@@ -67,6 +79,11 @@ def audit_source(source: str, reading: SourceOptions, splitting: SplitOptions, o
     listed += [(f"Left out: {why}", x) for why, items in collection.left_out.items() for x in items]
     listed = listed or [("Nothing found", "")]
     write_csv(out / _FINDINGS, ({"finding": a, "item": b} for a, b in listed), collection.synthetic)
+    if unmatched := audit.unmatched(sided=False):
+        # What is excluded already stays on the list, which may be the one that excluded it.
+        excluded = sorted(Exclusions(reading.exclude, collection.source).entries)
+        names = [*excluded, *(record.path for record in unmatched)]
+        write_text(out / _TWO_KNEES, "".join(f"{name}\n" for name in names))
     _contact_sheet(audit).save(out / _SHEET)
     print(f"\nEvery item: {out / _FINDINGS}\nWhat the network will see: {out / _SHEET}", flush=True)
     if faults := [finding.title.lower() for finding in findings if finding.items and finding.fix]:

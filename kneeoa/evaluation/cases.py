@@ -11,8 +11,8 @@ from PIL import Image
 
 from kneeoa.evaluation.pages import write_page
 from kneeoa.evaluation.results import Scored
-from kneeoa.inference.grader import Model
 from kneeoa.inference.heatmaps import grad_cam, overlay
+from kneeoa.inference.model import Model
 
 _TYPICAL, _ERRORS = 2, 9
 
@@ -25,7 +25,7 @@ def _png(pixels: NDArray[np.uint8]) -> bytes:
 def choose_cases(scored: Scored) -> tuple[list[int], list[int]]:
     """Each class's correct cases of median confidence, and the most confident errors."""
     labels, guess = scored.labels, scored.probabilities.argmax(axis=1)
-    order = np.argsort(-scored.probabilities.max(axis=1), kind="stable").tolist()
+    order = sorted(scored.graded, key=lambda index: -scored.probabilities[index].max())
     typical = []
     for label in range(len(scored.task.classes)):
         right = [index for index in order if labels[index] == guess[index] == label]
@@ -44,8 +44,9 @@ def write_cases(
     task = scored.task
 
     def case(index: int) -> dict[str, Any]:
-        band, heat = model.preprocessing.band(square(index)), grad_cam(model, square(index))
         record, probabilities = scored.records[index], scored.probabilities[index]
+        band = model.preprocessing.band(knee := square(index))
+        heat = grad_cam(model, knee, task.classes[probabilities.argmax()])
         return {
             "name": record.path.name,
             "label": task.names[task.label(record.grade)],

@@ -6,7 +6,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from kneeoa.data.records import Collection
 from kneeoa.evaluation import figures, markup
+from kneeoa.evaluation.counts import describe_data
 from kneeoa.evaluation.report import write_report
 from kneeoa.evaluation.report_options import ReportOptions
 from kneeoa.evaluation.results import write_predictions
@@ -42,6 +44,8 @@ def _numbers(variant: Variant, first: Variant) -> dict[str, float | None]:
             row[f"{name}_sd"] = stdev(values) if len(values) > 1 else None
             row[f"{name}_delta"] = difference
             row[f"{name}_delta_low"], row[f"{name}_delta_high"] = bounds or (None, None)
+        # Runs stored by 0.1 have no such count.
+        row[f"{split}_turned_away"] = max(variant.values(split, "turned_away"), default=0)
     return row | {cost: fmean(run.metrics[cost] for run in variant.runs) for cost in _COSTS}
 
 
@@ -82,6 +86,7 @@ def _readable(row: dict[str, Any], keys: list[str]) -> dict[str, str]:
                 "" if mean is None else f"{mean:.3f}" + f" ± {sd or 0:.3f}" * (sd is not None)
             )
             cells[f"Δ {title}"] = "" if low is None else f"{delta:+.3f} [{low:+.3f}, {high:+.3f}]"
+        cells[f"{split} turned away"] = str(row.get(f"{split}_turned_away") or "")
     cells |= {cost: "" if row.get(cost) is None else f"{row[cost]:.0f}" for cost in _COSTS}
     return cells | {"status": row["status"]}
 
@@ -119,19 +124,15 @@ def _write_figures(variants: list[Variant], keys: list[str], out: Path, syntheti
 def _write_pooled(variant: Variant, split: str, out: Path) -> None:
     """One report of a cross-validation's held-out predictions, from its first complete seed."""
     scored, first = variant.pooled(split)[0], variant.runs[0].metrics
-    folds, labels = variant.settings["data.folds"], scored.labels.tolist()
+    folds = variant.settings["data.folds"]
     notice = f"Pooled over {folds} folds: each image is scored by the model that held it out."
     if split == "val":
         notice += " These folds chose the stop and the weights, so they are not a test."
-    counts = {
-        "images": len(labels),
-        "patients": len({record.patient for record in scored.records} - {""}),
-        "grades": {name: labels.count(index) for index, name in enumerate(scored.task.names)},
-    }
+    counts = describe_data(Collection(out, scored.task, [*scored.records]))["splits"]
     metrics = {
         **{key: first[key] for key in ("task", "classes", "synthetic")},
         "notices": [notice],
-        "data": {**first["data"], "splits": {split: counts}},
+        "data": {**first["data"], "splits": counts},
         split: scored.summary() | breakdown(scored, scored.task, ReportOptions()),
     }
     write_predictions(out, {split: scored}, first["synthetic"])

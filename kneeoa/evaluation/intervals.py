@@ -37,6 +37,8 @@ def weighted_metrics(weights: Floats, labels: NDArray[np.int64], probabilities: 
 
     Per-class metrics have the class index in their name, as in `recall_0`.
     """
+    everyone, graded = weights.sum(axis=1), np.isfinite(probabilities[:, 0])
+    weights, labels, probabilities = weights[:, graded], labels[graded], probabilities[graded]
     count, guess = probabilities.shape[1], probabilities.argmax(axis=1)
     total = weights.sum(axis=1)
     weights = weights / total[:, None]
@@ -56,7 +58,7 @@ def weighted_metrics(weights: Floats, labels: NDArray[np.int64], probabilities: 
     excess = (probabilities.max(axis=1) - (guess == labels))[:, None]
     own = probabilities[np.arange(len(labels)), labels]
     return {
-        "accuracy": hits.sum(axis=1),
+        "accuracy": np.nan_to_num(hits.sum(axis=1)) * total / everyone,
         "balanced_accuracy": _mean_present(by_class["recall"]),
         **{name: _mean_present(by_class[name]) for name in ("precision", "recall", "f1")},
         "qwk": 1 - (cells * distance**2).sum(axis=(1, 2)) / chance,

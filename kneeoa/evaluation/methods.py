@@ -47,13 +47,15 @@ def methods_table(
         ),
         "Input": parts(
             f"grey, fitted into {c['data.size']} x {c['data.size']} pixels",
-            band if c["data.framing"] == "joint" else "whole image",
+            "framed by the locator" * (c["data.framing"] == "locate"),
+            "whole image" if c["data.framing"] == "whole" else band,
             when("data.fix_negatives", "negatives turned positive"),
             "standardised per image",
         ),
         "Network": parts(
             c["model.backbone"],
             when("model.front_end", f"ViT front end ({', '.join(transformer)})"),
+            when("model.mirror", "scored on each image and its mirror image"),
             when("model.dropout", f"dropout {c['model.dropout']:g}"),
             when("model.freeze", f"first {c['model.freeze']} stages frozen"),
             when(
@@ -74,6 +76,7 @@ def methods_table(
             f"shift ±{shift[0]:.1%} and ±{shift[1]:.1%}",
             f"zoom {scale[0]:.3g} to {scale[1]:.3g}",
             when("data.augment.gamma", f"gamma 1 ± {c['data.augment.gamma']:g}"),
+            when("data.augment.look", f"random look on {c['data.augment.look']:.0%} of the draws"),
             when("data.augment.copies_only", "on filling copies only"),
         ),
         "Loss": parts(

@@ -34,8 +34,13 @@ def score(labels: ArrayLike, probabilities: ArrayLike, names: Sequence[str]) -> 
 
     A class with no image is None in `per_class` and stays out of the macro averages, where
     torchmetrics would count it as 0. Rows of `confusion_matrix` are the true classes.
+
+    A row of NaN is an image that was turned away. Accuracy counts it as wrong, and the other
+    metrics leave it out.
     """
     truth, given = torch.tensor(np.asarray(labels)), torch.tensor(np.asarray(probabilities))
+    total, graded = len(truth), given[:, 0].isfinite()
+    truth, given = truth[graded], given[graded]
     guess, count = given.argmax(1), len(names)
     confusion = tm.multiclass_confusion_matrix(guess, truth, count)
     support = confusion.sum(1)
@@ -54,8 +59,9 @@ def score(labels: ArrayLike, probabilities: ArrayLike, names: Sequence[str]) -> 
         by_class["specificity"][:] = torch.nan
     averaged = ("precision", "recall", "f1")
     return {
-        "n": len(truth),
-        "accuracy": float(tm.multiclass_accuracy(guess, truth, count, "micro")),
+        "n": total,
+        "turned_away": total - len(truth),
+        "accuracy": int(confusion.trace()) / total,
         "balanced_accuracy": float(by_class["recall"][present].mean()),
         **{name: _number(by_class[name][present].mean()) for name in (*averaged, "auroc")},
         "qwk": _number(tm.multiclass_cohen_kappa(guess, truth, count, weights="quadratic")),

@@ -20,9 +20,14 @@ _BY_GROUP = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "
 _BY_GROUP |= {"mae": "MAE"}
 
 
+def _count(own: dict[str, Any]) -> str:
+    refused = own.get("turned_away")
+    return f"{own['n']} ({refused} turned away)" if refused else str(own["n"])
+
+
 def _table(what: str, groups: dict[str, Any], columns: dict[str, str]) -> Table:
     rows = [
-        [name, own["n"], *(shown(own[key], own["intervals"][key]) for key in columns)]
+        [name, _count(own), *(shown(own[key], own["intervals"][key]) for key in columns)]
         if own
         else [name, 0, *["absent"] * len(columns)]
         for name, own in groups.items()
@@ -39,7 +44,7 @@ def write_report(
 ) -> None:
     """`scored` is the last split in `metrics`: the test, where there is one."""
     split = [name for name in SPLITS if name in metrics][-1]
-    own = metrics[split]
+    own, scored = metrics[split], scored.select(scored.graded)
     drawn = {
         "confusion-matrix": figures.confusion(own["confusion_matrix"], scored.task.names),
         "roc": figures.curves(scored, roc=True),

@@ -19,7 +19,7 @@ from kneeoa.terminal import print_table
 
 @dataclass(frozen=True)
 class Scored:
-    """Images with their probabilities (images, classes) for a task."""
+    """Images with their probabilities (images, classes) for a task: NaN for one turned away."""
 
     task: Task
     records: Sequence[Record]
@@ -28,6 +28,10 @@ class Scored:
     @property
     def labels(self) -> NDArray[np.int64]:
         return np.array([self.task.label(record.grade) for record in self.records])
+
+    @property
+    def graded(self) -> list[int]:
+        return np.flatnonzero(np.isfinite(self.probabilities[:, 0])).tolist()
 
     def select(self, indices: Sequence[int]) -> "Scored":
         records = [self.records[index] for index in indices]
@@ -57,8 +61,8 @@ def write_predictions(folder: Path, parts: dict[str, Scored], synthetic: bool) -
             "split": split,
             "patient": record.patient,
             "label": part.task.label(record.grade),
-            "prediction": int(row.argmax()),
-            **{f"p_{index}": f"{value:.8g}" for index, value in enumerate(row)},
+            "prediction": "" if np.isnan(row[0]) else int(row.argmax()),
+            **{f"p_{i}": "" if np.isnan(p) else f"{p:.8g}" for i, p in enumerate(row)},
             "side": record.side,
         }
         for split, part in parts.items()
@@ -78,7 +82,7 @@ def read_predictions(folder: Path, task: Task) -> dict[str, Scored]:
             )
             for r in own
         ]
-        values = [[float(row[f"p_{index}"]) for index in range(len(task.classes))] for row in own]
+        values = [[float(row[f"p_{i}"] or "nan") for i in range(len(task.classes))] for row in own]
         parts[split] = Scored(task, records, np.array(values))
     return parts
 
@@ -99,6 +103,9 @@ def metric_table(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
         [title, *(shown(p[name], p["intervals"][name]) for p in parts.values()), shown(last[name])]
         for name, title in HEADLINE.items()
     ]
+    # Runs from before the locator have no such count.
+    refused = [str(part.get("turned_away", 0)) for part in parts.values()]
+    rows.append(["turned away (wrong in accuracy)", *refused, ""])
     return [*header, f"always {last['class']}"], rows
 
 

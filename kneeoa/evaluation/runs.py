@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,12 @@ CONFIG_FILE, RECORD_FILE, HISTORY_FILE = "config.yaml", "run.json", "history.csv
 METRICS_FILE, PREDICTIONS_FILE, FAILURE_FILE = "metrics.json", "predictions.csv", "failure.json"
 # In the name of a sweep's job whose config or data has changed since it ran.
 SUPERSEDED = ".superseded-"
+# Settings that the config of a run stored by 0.1 lacks, at the values with which it behaved.
+_SINCE_0_1 = {
+    "data.right_knee_on": None,
+    "data.augment.look": 0.0,
+    "model.mirror": False,
+}
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -29,9 +37,13 @@ def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def read_config(folder: Path) -> dict[str, Any]:
     try:
-        return dict(yaml.safe_load((folder / CONFIG_FILE).read_bytes()))
-    except (yaml.YAMLError, TypeError, ValueError) as error:
+        config = dict(yaml.safe_load((folder / CONFIG_FILE).read_bytes()))
+        for key, value in _SINCE_0_1.items():
+            *groups, name = key.split(".")
+            reduce(getitem, groups, config).setdefault(name, value)
+    except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{folder / CONFIG_FILE} is damaged: {error}") from error
+    return config
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:

@@ -48,11 +48,12 @@ def _by_level(scored: Scored, values: list[str]) -> dict[str, Any]:
     # What is hidden must be large together too, or the total minus the rest would reveal it.
     hidden, shown = list[int](), {}
     for level, indices in sorted(members.items(), key=lambda item: people(item[1])):
-        if people(indices) < MIN_PATIENTS or 0 < people(hidden) < MIN_PATIENTS:
+        own = scored.select(indices)
+        if people(indices) < MIN_PATIENTS or 0 < people(hidden) < MIN_PATIENTS or not own.graded:
             hidden += indices
         else:
-            summary = scored.select(indices).summary()
-            shown[level] = {name: summary[name] for name in ("n", *_SHOWN)}
+            summary = own.summary()
+            shown[level] = {name: summary[name] for name in ("n", "turned_away", *_SHOWN)}
             shown[level]["intervals"] = {name: summary["intervals"][name] for name in _SHOWN}
     return {"levels": dict(sorted(shown.items())), "suppressed": len(members) - len(shown)}
 
@@ -83,6 +84,7 @@ def breakdown(scored: Scored, scale: Task, options: ReportOptions) -> dict[str, 
         if name in scored.records[0].columns:
             columns[name] = [record.columns[name] for record in scored.records]
     subgroups = {name: _by_level(scored, cells) for name, cells in columns.items() if any(cells)}
+    scored = scored.select(scored.graded)
     grades = [options.second_grade(record, scale) for record in scored.records]
     read_twice = any(grade is not None for grade in grades)
     return {"subgroups": subgroups, "readers": _agreement(scored, grades) if read_twice else {}}

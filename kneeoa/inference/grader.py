@@ -1,66 +1,48 @@
-"""Grading images with one model or an ensemble."""
+"""Grading the knees in image files, with one model or an ensemble."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from kneeoa.data.files import has_picture_suffix, is_image, walk
+from kneeoa.data.films import PLACES, Tags, side_at
 from kneeoa.data.images import ImageError, read_image
 from kneeoa.errors import UserError
-from kneeoa.inference.devices import choose_device, memory_format
+from kneeoa.inference.boxes import Box, Knee
+from kneeoa.inference.locator import shipped_locator
+from kneeoa.inference.model import BATCH, Model, Precision
 from kneeoa.inference.parallel import threaded
 from kneeoa.inference.preprocessing import Preprocessing
-from kneeoa.models.bundle import Bundle, load_bundle
-from kneeoa.tasks import Task, load_task
+from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
+from kneeoa.tasks import load_task
 
-_BATCH = 8
-
-
-class Model:
-    """A bundle on a device, computing in full fp32 so that every machine gives the same grades."""
-
-    def __init__(self, bundle: Bundle, device: str = "auto"):
-        self.bundle, self.device = bundle, choose_device(device)
-        self.preprocessing = Preprocessing(**bundle.preprocessing)
-        layout = memory_format(self.device, "32-true")
-        self.network = bundle.network.eval().to(self.device, memory_format=layout)  # type: ignore[call-overload]
-
-    def inputs(self, squares: Iterable[NDArray[np.uint8]]) -> torch.Tensor:
-        batch = np.stack([self.preprocessing.to_input(square) for square in squares])
-        return torch.from_numpy(batch).to(self.device)
-
-    @torch.inference_mode()
-    def logits(self, squares: Iterable[NDArray[np.uint8]]) -> torch.Tensor:
-        """Uncalibrated logits (images, classes) for fitted squares."""
-        remaining = iter(squares)
-        results = [torch.empty(0, len(self.bundle.task.classes))]
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            while batch := list(islice(remaining, _BATCH)):
-                results.append(self.network(self.inputs(batch)).cpu())
-        return torch.cat(results).double()
-
-    def probabilities(
-        self, squares: Iterable[NDArray[np.uint8]], task: Task
-    ) -> NDArray[np.float64]:
-        """Calibrated probabilities for the model's task or a coarser one."""
-        own = (self.logits(squares) / self.bundle.temperature).softmax(1).numpy()
-        return self.bundle.task.coarsen(own, task)
+Watcher = Callable[[Path, NDArray[np.float32]], None]
 
 
 @dataclass(frozen=True)
 class Grade:
-    """One image's result. `status` is `ok`, or says why there is no prediction."""
+    """One knee's result. `status` is `ok`, or says why its file has no prediction.
+
+    Attributes:
+        place: `left` or `right` in a picture of two knees; otherwise empty.
+        side: The patient's `L` or `R`, where the file's tags say so.
+        box: Left, top, right and bottom of what was graded, in the picture's pixels.
+    """
 
     path: Path
     status: str
     prediction: int | None = None
     name: str = ""
     probabilities: tuple[float, ...] = ()
+    place: str = ""
+    side: str = ""
+    box: tuple[int, ...] = ()
+    located: Knee | None = field(default=None, repr=False)
 
 
 def find_images(paths: Iterable[str | Path]) -> list[Path]:
@@ -74,54 +56,99 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
     return found
 
 
+def _tags(path: Path) -> Tags:
+    if has_picture_suffix(path):
+        return Tags()
+    from kneeoa.data.dicom import read_tags
+
+    return read_tags(path) or Tags()
+
+
+def _square(image: NDArray[np.float32], grade: Grade, how: Preprocessing) -> NDArray[np.uint8]:
+    """In an ensemble, a model that does not locate gets the whole picture, if it has one knee."""
+    return how.fit(image, grade.located if grade.place or how.needs_locator(image) else None)[0]
+
+
 class Grader:
     """Grades radiographs. Several models are an ensemble that averages their probabilities.
 
     Args:
-        models: Model folders, or the run folders that hold them.
+        models: Model folders, or the run folders that hold them. The default is the shipped model.
         task: A task's name or YAML file. The default is the coarsest of the models' own.
         device: `auto`, `cpu`, `cuda` or `mps`.
+        precision: `fp32`, or `bf16` or `int8` for speed.
+        locate: Whether to find and frame the knees first. The default is the models' own way.
+        mirror: Whether to grade the mirror image too. The default is each model's own way.
     """
 
-    def __init__(self, *models: str | Path, task: str | None = None, device: str = "auto"):
-        if not models:
-            raise UserError("Name a model: a run's model/ folder.")
-        self.models = [Model(load_bundle(Path(model)), device) for model in models]
-        tasks = [model.bundle.task for model in self.models]
+    def __init__(
+        self,
+        *models: str | Path,
+        task: str | None = None,
+        device: str = "auto",
+        precision: Precision = "fp32",
+        locate: bool | None = None,
+        mirror: bool | None = None,
+    ):
+        if precision not in get_args(Precision):
+            raise UserError(f"There is no precision {precision}. Use one of {get_args(Precision)}.")
+        bundles = [load_bundle(Path(model)) for model in models or [SHIPPED_MODEL]]
+        tasks = [bundle.task for bundle in bundles]
         self.task = load_task(task) if task else min(tasks, key=lambda own: len(own.classes))
-        for own in tasks:
-            own.require_answers(self.task, "the model's")
-        self.synthetic = any(model.bundle.synthetic for model in self.models)
+        for bundle in bundles:
+            bundle.task.require_answers(self.task, "the model's")
+            bundle.mirror = bundle.mirror if mirror is None else mirror
+            if locate is not None:
+                bundle.preprocessing["locate"] = "always" if locate else "never"
+        self.models = [Model(bundle, device, precision) for bundle in bundles]
+        self.synthetic = any(bundle.synthetic for bundle in bundles)
+        self.locates = any(model.preprocessing.locate != "never" for model in self.models)
+        self._locator = shipped_locator(precision) if self.locates else None
 
-    def _prepare(self, path: Path) -> list[NDArray[np.uint8]] | str:
+    def _prepare(self, path: Path, watch: Watcher) -> list[tuple[Grade, list[NDArray[np.uint8]]]]:
+        """Each knee, with its square for each model."""
+        if (tags := _tags(path)).unusable:
+            return [(Grade(path, f"{tags.unusable}: only frontal knee radiographs are graded"), [])]
         try:
-            if not has_picture_suffix(path):
-                from kneeoa.data.dicom import read_tags
-
-                if (tags := read_tags(path)) and tags.unusable:
-                    return f"{tags.unusable}: only frontal knee radiographs are graded"
-            image = read_image(path)
-            return [model.preprocessing.fit(image)[0] for model in self.models]
+            watch(path, image := read_image(path))
+            ways = [model.preprocessing for model in self.models]
+            found: Sequence[Knee | None] = [None]
+            if self._locator and any(how.needs_locator(image) for how in ways):
+                found = self._locator.find(image)
+            knees = []
+            for knee, place in zip(found, PLACES[len(found)], strict=True):
+                box = (knee.frame if knee else Box.of(image)).within(image)
+                side = side_at(place, tags)
+                grade = Grade(path, "ok", place=place, side=side, box=box, located=knee)
+                knees.append((grade, [_square(image, grade, how) for how in ways]))
         except ImageError as error:
-            return str(error)
+            return [(Grade(path, str(error)), [])]
+        return knees
 
-    def stream(self, files: Sequence[Path]) -> Iterator[Grade]:
-        """Yields a result for each file in order, holding only a few images at a time."""
-        prepared = zip(files, threaded(self._prepare, files), strict=True)
-        while batch := list(islice(prepared, _BATCH)):
-            good = [squares for _, squares in batch if not isinstance(squares, str)]
+    def stream(self, files: Sequence[Path], watch: Watcher = lambda *_: None) -> Iterator[Grade]:
+        """Yields a result for each knee in order, holding only a few images at a time.
+
+        `watch` is called, on any thread, with each file that could be read and its pixels.
+        """
+        knees = chain.from_iterable(threaded(lambda path: self._prepare(Path(path), watch), files))
+        while batch := list(islice(knees, BATCH)):
+            good = [squares for _, squares in batch if squares]
             answers = [
-                model.probabilities([squares[index] for squares in good], self.task)
+                model.calibrated(model.logits(squares[index] for squares in good), self.task)
                 for index, model in enumerate(self.models)
             ]
-            rows = iter(np.mean(answers, axis=0))
-            for path, squares in batch:
-                if isinstance(squares, str):
-                    yield Grade(path, squares)
-                else:
-                    best = int((row := next(rows)).argmax())
-                    yield Grade(path, "ok", best, self.task.names[best], tuple(row.tolist()))
+            rows = iter(np.mean(answers, axis=0).tolist())
+            for knee, squares in batch:
+                if not squares:
+                    yield knee
+                    continue
+                best = int(np.argmax(row := tuple(next(rows))))
+                yield replace(knee, prediction=best, name=self.task.names[best], probabilities=row)
 
     def grade(self, *paths: str | Path) -> list[Grade]:
         """Grades image files and the images below folders."""
         return list(self.stream(find_images(paths)))
+
+    def square(self, grade: Grade) -> NDArray[np.uint8]:
+        """A graded knee as the first model got it, which is also its ONNX export's input."""
+        return _square(read_image(grade.path), grade, self.models[0].preprocessing)

@@ -1,24 +1,34 @@
 """Grad-CAM: where in the image the evidence for the predicted class lies."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kneeoa.inference.grader import Model
+from kneeoa.inference.model import Model
 
 
-def grad_cam(model: Model, square: NDArray[np.uint8]) -> NDArray[np.float32] | None:
-    """A map from 0 to 1 over the network's input; None for a backbone without a feature map."""
-    network = model.network
+def grad_cam(
+    model: Model, square: NDArray[np.uint8], grades: Sequence[int]
+) -> NDArray[np.float32] | None:
+    """A map from 0 to 1 over the network's input, for the class that holds `grades`.
+
+    None for a backbone without a feature map.
+    """
+    network = model.bundle.network
+    image = torch.from_numpy(model.preprocessing.to_input(square))[None]
     with torch.no_grad():
-        features = network.backbone.forward_features(network.front_end(model.inputs([square])))
+        image = network.front_end(image.to(next(network.parameters()).device))
+        features = network.backbone.forward_features(image)
     if features.ndim != 4:
         return None
     with torch.enable_grad():
         logits = network.backbone.forward_head(features.requires_grad_())[0]
+        own = logits[sorted({model.bundle.task.label(grade) for grade in grades})]
         # Softmax ignores what all logits share, so the map does too.
-        (gradient,) = torch.autograd.grad(logits.max() - logits.mean(), features)
+        (gradient,) = torch.autograd.grad(own.logsumexp(0) - logits.mean(), features)
     if getattr(network.backbone, "output_fmt", "NCHW") == "NHWC":
         features, gradient = features.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
     evidence = (gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1)[0].relu()

@@ -1,6 +1,7 @@
 """Images decoded and fitted once, kept on disk and mapped into memory."""
 
 import hashlib
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -14,15 +15,18 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from kneeoa.data.duplicates import SIGNATURE, fingerprint, signature
+from kneeoa.data.films import PLACES, is_other_knee
 from kneeoa.data.images import ImageError, read_image
 from kneeoa.data.records import Record
+from kneeoa.inference.boxes import cut
+from kneeoa.inference.locator import WEIGHTS, NoKnee, shipped_locator
 from kneeoa.inference.parallel import threaded
 from kneeoa.inference.preprocessing import Preprocessing
 from kneeoa.storage import cache_folder, replacing
 from kneeoa.terminal import progress
 
-# Part of every key: raise it when decoding, fitting, fingerprints or signatures change.
-_VERSION = 1
+# Part of every key: raise it when decoding, locating, fitting or the facts change.
+_VERSION = 2
 _KEEP_SECONDS = 30 * 24 * 3600
 _FACTS = np.dtype(
     [
@@ -30,6 +34,7 @@ _FACTS = np.dtype(
         ("fingerprint", "S24"),
         ("signature", np.int8, (SIGNATURE, SIGNATURE)),
         ("negative", np.bool_),
+        ("knees", np.int8),
         ("problem", "S240"),
     ]
 )
@@ -39,13 +44,14 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _stamp(path: Path) -> str:
+def _stamp(record: Record) -> str:
     """Changes with the file. The change time catches a copy that keeps size and date."""
+    name = str(record.path), record.place
     try:
-        stat = path.stat()
+        stat = record.path.stat()
     except OSError:
-        return _digest(str(path))
-    return _digest(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        return _digest(name)
+    return _digest(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
 
 
 @dataclass
@@ -74,19 +80,37 @@ class _Shard:
         return _Shard, (self.path, self.size)  # A spawned worker maps the file; it gets no copy.
 
 
-def _decode(path: Path, preprocessing: Preprocessing) -> tuple[NDArray[np.uint8], tuple[Any, ...]]:
+def _decode(record: Record, how: Preprocessing) -> tuple[NDArray[np.uint8], tuple[Any, ...]]:
+    """The square is the record's knee, or the whole picture where that cannot be told."""
     try:
-        image = read_image(path)
-        square, negative = preprocessing.fit(image)
+        image, own, knees = read_image(record.path), None, 1
+        if how.needs_locator(image):
+            try:
+                knees = len(found := shipped_locator().find(image))
+                own = found[0]
+                if knees == 1 and is_other_knee(own.half, record):
+                    own, knees = None, 0
+            except NoKnee:
+                knees = 0
+            if knees == 2:
+                own = dict(zip(PLACES[2], found, strict=True)).get(record.place)
+        square, negative = how.fit(image, own)
     except ImageError as error:
-        blank = np.zeros((preprocessing.size,) * 2, np.uint8)
-        return blank, ("", 0, False, str(error).encode(errors="replace"))
+        blank = np.zeros((how.size,) * 2, np.uint8)
+        return blank, ("", 0, False, 1, str(error).encode(errors="replace"))
+    # Full films from one machine share so much outline that their thumbnails would match.
+    is_small = own and math.prod(own.frame.size) < image.size / 5
+    shown = cut(image, own.frame, how.size)[0] if own and is_small else image
     flipped = -1 if negative else 1
-    return square, (fingerprint(image), flipped * signature(image), negative, b"")
+    return square, (fingerprint(image), flipped * signature(shown), negative, knees, b"")
 
 
 def _build(
-    shard: _Shard, paths: Sequence[Path], stamps: list[str], older: list[_Shard], how: Preprocessing
+    shard: _Shard,
+    records: Sequence[Record],
+    stamps: list[str],
+    older: list[_Shard],
+    how: Preprocessing,
 ) -> None:
     """Writes a shard, taking unchanged images from the shards that it replaces."""
     known = {
@@ -98,13 +122,15 @@ def _build(
 
     def load(index: int) -> tuple[NDArray[np.uint8], tuple[Any, ...]]:
         if stamps[index] not in known:
-            return _decode(paths[index], how)
+            return _decode(records[index], how)
         old, place, row = known[stamps[index]]
         return old.squares()[place], row
 
-    facts = np.zeros(len(paths), _FACTS)
+    facts = np.zeros(len(records), _FACTS)
+    if how.locate != "never":
+        shipped_locator()  # Once, before the threads all ask for it.
     with replacing(shard.path) as file:
-        loaded = progress("Decoding", len(paths), threaded(load, range(len(paths))))
+        loaded = progress("Decoding", len(records), threaded(load, range(len(records))))
         for index, (square, row) in enumerate(loaded):
             file.write(square.tobytes())
             facts[index] = (stamps[index], *row)
@@ -113,16 +139,17 @@ def _build(
 
 
 def _open_shard(
-    name: tuple[str, str], paths: Sequence[Path], how: Preprocessing
+    name: tuple[str, str], records: Sequence[Record], how: Preprocessing
 ) -> tuple[_Shard, NDArray[Any]]:
-    folder, slot = cache_folder("pixels"), _digest(_VERSION, name, how)
-    stamps = [_stamp(path) for path in paths]
+    locator = how.locate != "never" and WEIGHTS.stat().st_mtime_ns
+    folder, slot = cache_folder("pixels"), _digest(_VERSION, name, how, locator)
+    stamps = [_stamp(record) for record in records]
     shard = _Shard(folder / f"{slot}-{_digest(stamps)}.pixels", how.size)
     with FileLock(folder / f"{slot}.lock"):
         # A failure to read may have passed, so such a shard is tried again.
         if not shard.is_whole() or (shard.facts()["problem"] != b"").any():
             older = [_Shard(path, how.size) for path in folder.glob(f"{slot}-*.pixels")]
-            _build(shard, paths, stamps, [old for old in older if old.is_whole()], how)
+            _build(shard, records, stamps, [old for old in older if old.is_whole()], how)
         for path in folder.glob("*-*"):
             with suppress(OSError):
                 if path.stem == shard.path.stem:
@@ -144,13 +171,14 @@ class Pixels:
         # A shard for each given split lets runs that skip the test split share the others.
         for split in sorted({record.split for record in records}):
             members = [index for index, record in enumerate(records) if record.split == split]
-            paths = [records[index].path for index in members]
-            shard, facts[members] = _open_shard((str(source), split), paths, preprocessing)
+            own = [records[index] for index in members]
+            shard, facts[members] = _open_shard((str(source), split), own, preprocessing)
             self._places[members] = [(len(self._shards), place) for place in range(len(members))]
             self._shards.append(shard)
         self.fingerprints: list[str] = facts["fingerprint"].astype(str).tolist()
         self.signatures: NDArray[np.int8] = facts["signature"].copy()
         self.negatives: list[bool] = facts["negative"].tolist()
+        self.knees: list[int] = facts["knees"].tolist()  # 1 where the locator was not asked
         self.problems = [problem.decode(errors="ignore") for problem in facts["problem"]]
 
     def __getitem__(self, index: int) -> NDArray[np.uint8]:

@@ -1,14 +1,33 @@
 """The one preprocessing, for training and grading alike."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from kneeoa.data.images import ImageError
+from kneeoa.inference.boxes import Box, Knee, cut, resized
 
+# The side of a kneeKL224 crop, in whose rows a band is given.
+FRAME = 224
+# One pixel in this many, at either end of the grey range, is clipped.
+TAIL = 500
 _SMALLEST = 16
+Padding = tuple[tuple[int, int], tuple[int, int]]
+
+
+def require_content(image: NDArray[np.float32], part: NDArray[np.float32]) -> tuple[float, float]:
+    """Refuses a tiny image or a blank `part` of it, and returns that part's grey range."""
+    if min(image.shape) < _SMALLEST:
+        raise ImageError(f"too small: {image.shape[1]} x {image.shape[0]} pixels")
+    # Ranks and not extremes, so that a burnt-in letter or a dead pixel does not set the range.
+    ranked = np.sort(part, axis=None)
+    low, high = ranked[len(ranked) // TAIL], ranked[-1 - len(ranked) // TAIL]
+    if high - low <= 1e-5 * max(abs(low), abs(high)):
+        raise ImageError("blank: nearly all pixels have one value")
+    return low, high
 
 
 def is_negative(image: NDArray[np.float32]) -> bool:
@@ -26,45 +45,52 @@ def is_negative(image: NDArray[np.float32]) -> bool:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Fits an image into a square of `size` pixels, of which the network sees `rows`."""
+    """Fits an image into a square of `size` pixels, of which the network sees `rows`.
+
+    `locate` says which images go through the locator first. `uncropped` spares those that have
+    the size of a kneeKL224 crop.
+    """
 
     size: int
     rows: tuple[int, int]
     fix_negatives: bool = True
+    locate: Literal["never", "uncropped", "always"] = "never"
 
     @property
     def shape(self) -> tuple[int, int]:
         """The height and width of the network's input."""
         return self.rows[1] - self.rows[0], self.size
 
-    def fit(self, image: NDArray[np.float32]) -> tuple[NDArray[np.uint8], bool]:
-        """Resizes without distortion, turns a negative positive and stretches to 8 bits.
-
-        Only a square image can be framed as the band assumes; any other is fitted whole inside
-        the band. Also returns whether the image looked like a negative.
-        """
-        height, width = image.shape
-        if min(height, width) < _SMALLEST:
-            raise ImageError(f"too small: {width} x {height} pixels")
-        top, bottom = (0, self.size) if abs(width / height - 1) < 0.05 else self.rows
-        scale = min((bottom - top) / height, self.size / width)
-        height, width = max(1, round(height * scale)), max(1, round(width * scale))
-        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-        fitted = np.asarray(cv2.resize(image, (width, height), interpolation=method))
-        # Ranks and not extremes, so that a burnt-in letter or a dead pixel does not set the range.
-        ranked = np.sort(fitted, axis=None)
-        cut = len(ranked) // 500
-        low, high = ranked[cut], ranked[-1 - cut]
-        if high - low <= 1e-5 * max(abs(low), abs(high)):
-            raise ImageError("blank: nearly all pixels have one value")
-        fitted = np.clip((fitted - low) * (255 / (high - low)), 0, 255)
-        negative = is_negative(fitted)
-        square = np.zeros((self.size, self.size), np.uint8)
-        top, left = (top + bottom - height) // 2, (self.size - width) // 2
-        square[top : top + height, left : left + width] = np.rint(
-            255 - fitted if negative and self.fix_negatives else fitted
+    def needs_locator(self, image: NDArray[np.float32]) -> bool:
+        return self.locate == "always" or (
+            self.locate == "uncropped" and image.shape != (FRAME, FRAME)
         )
-        return square, negative
+
+    def _shrink(self, image: NDArray[np.float32]) -> tuple[NDArray[np.float32], Padding]:
+        """Only a square image can be framed as the band assumes; any other goes inside the band."""
+        top, bottom = (0, self.size) if Box.of(image).is_square else self.rows
+        scale = min((bottom - top) / image.shape[0], self.size / image.shape[1])
+        height, width = (max(1, round(length * scale)) for length in image.shape)
+        top, left = (top + bottom - height) // 2, (self.size - width) // 2
+        padding = (top, self.size - top - height), (left, self.size - left - width)
+        return resized(image, width, height), padding
+
+    def fit(
+        self, image: NDArray[np.float32], knee: Knee | None = None
+    ) -> tuple[NDArray[np.uint8], bool]:
+        """Resizes the image or one `knee`, turns a negative positive and stretches to 8 bits.
+
+        Also returns whether it looked like a negative.
+        """
+        if knee and knee.frame != Box.of(image):
+            part, padding = cut(image, knee.frame, self.size)[0], ((0, 0), (0, 0))
+        else:
+            part, padding = self._shrink(image)
+        low, high = require_content(image, part)
+        part = np.clip((part - low) * (255 / (high - low)), 0, 255)
+        negative = knee.negative if knee else is_negative(part)
+        levels = np.rint(255 - part if negative and self.fix_negatives else part).astype(np.uint8)
+        return np.pad(levels, padding), negative
 
     def band(self, square: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return square[self.rows[0] : self.rows[1]]

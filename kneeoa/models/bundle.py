@@ -1,20 +1,47 @@
 """The model folder: weights and what is needed to use them. No pickle, paths or patient ids."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import timm
+from numpy.typing import NDArray
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.numpy import load_file, save
 
 from kneeoa.errors import UserError
-from kneeoa.models.network import Architecture, Network, Transformer
-from kneeoa.storage import check_format, read_json, shareable, write_bytes, write_json, write_text
+from kneeoa.models.architecture import Architecture
+from kneeoa.storage import (
+    SHIPPED,
+    check_format,
+    read_json,
+    shareable,
+    write_bytes,
+    write_json,
+    write_text,
+)
 from kneeoa.tasks import Task
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from kneeoa.models.network import Network
+
+# Version 1 has neither `mirror` nor `preprocessing.locate`: its models use neither.
+FORMAT_VERSION = 2
+SHIPPED_NAME, SHIPPED_MODEL = "kneeoa", SHIPPED / "grader"
 _CARD, _WEIGHTS, _SEEN = "model.json", "model.safetensors", "fingerprints.txt"
+
+
+@contextmanager
+def complete(folder: Path | None) -> Iterator[None]:
+    """Turns the errors of a folder whose parts are missing or do not fit into one message."""
+    try:
+        yield
+    except (KeyError, TypeError, OSError, RuntimeError, SafetensorError) as error:
+        raise UserError(
+            f"{folder} is incomplete or damaged ({str(error)[:200]}). Copy the whole folder again."
+        ) from error
 
 
 @dataclass
@@ -22,21 +49,39 @@ class Bundle:
     """A trained network.
 
     `seen` holds one-way fingerprints of the images that it, or a model that it was fine-tuned
-    from, trained or validated on.
+    from, trained or validated on. With `mirror`, it grades an image and its mirror image.
     """
 
-    network: Network
+    architecture: Architecture
+    weights: dict[str, NDArray[Any]]
     task: Task
     preprocessing: dict[str, Any]
     initial_weights: str
     synthetic: bool
     seen: frozenset[str]
+    mirror: bool = False
     temperature: float = 1.0
+    folder: Path | None = None
+
+    @cached_property
+    def network(self) -> "Network":
+        """The weights in PyTorch, in fp32 and in evaluation mode."""
+        import timm
+        import torch
+
+        from kneeoa.models.network import Network
+
+        # timm would fetch a name such as hf-hub:owner/model from the network.
+        if (backbone := self.architecture.backbone) not in timm.list_models():
+            raise UserError(f"{self.folder} needs timm's {backbone}. Upgrade timm.")
+        with complete(self.folder), torch.random.fork_rng([]):
+            network = Network(self.architecture)
+            network.load_state_dict({name: torch.tensor(v) for name, v in self.weights.items()})
+        return network.eval()
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
-    state = bundle.network.state_dict()
-    weights = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    weights = {name: values.copy("C") for name, values in bundle.weights.items()}
     write_bytes(folder / _WEIGHTS, save(weights, {"synthetic": str(bundle.synthetic).lower()}))
     write_text(folder / _SEEN, "".join(f"{item}\n" for item in sorted(bundle.seen)))
     card = {
@@ -44,8 +89,9 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "synthetic": bundle.synthetic,
         "task": asdict(bundle.task),
         "class_names": bundle.task.names,
-        "architecture": asdict(bundle.network.architecture),
+        "architecture": asdict(bundle.architecture),
         "preprocessing": bundle.preprocessing,
+        "mirror": bundle.mirror,
         "temperature": bundle.temperature,
         "initial_weights": bundle.initial_weights,
     }
@@ -54,36 +100,32 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
 
 
 def find_bundle(path: Path) -> Path:
-    """The model folder that `path` is, or that the run at `path` holds."""
+    """The model folder that `path` is, that the run at `path` holds, or that it names."""
     for folder in (path.expanduser(), path.expanduser() / "model"):
         if (folder / _CARD).is_file():
             return folder
-    raise UserError(f"{path} holds no {_CARD}. Name the model/ folder of a finished run.")
+    if str(path) == SHIPPED_NAME:
+        return SHIPPED_MODEL
+    raise UserError(
+        f"{path} holds no {_CARD}. Name the model/ folder of a finished run, or {SHIPPED_NAME} "
+        "for the shipped model."
+    )
 
 
 def load_bundle(path: Path) -> Bundle:
     folder = find_bundle(path)
     card = read_json(folder / _CARD)
-    try:
+    with complete(folder):
         check_format(card["format_version"], FORMAT_VERSION, folder)
-        stored = card["architecture"]
-        # timm would fetch a name such as hf-hub:owner/model from the network.
-        if stored["backbone"] not in timm.list_models():
-            raise UserError(f"{folder} needs timm's {stored['backbone']}. Upgrade timm.")
-        front_end = stored["front_end"] and Transformer(**stored["front_end"])
-        shape = tuple(stored["shape"])
-        network = Network(Architecture(**{**stored, "shape": shape, "front_end": front_end}))
-        network.load_state_dict(load_file(folder / _WEIGHTS))
         return Bundle(
-            network,
+            Architecture.from_dict(card["architecture"]),
+            load_file(folder / _WEIGHTS),
             Task.from_dict(card["task"]),
             {**card["preprocessing"], "rows": tuple(card["preprocessing"]["rows"])},
             card["initial_weights"],
             card["synthetic"],
             frozenset((folder / _SEEN).read_text().split()),
+            card.get("mirror", False),
             card["temperature"],
+            folder,
         )
-    except (KeyError, TypeError, OSError, RuntimeError, SafetensorError) as error:
-        raise UserError(
-            f"{folder} is incomplete or damaged ({str(error)[:200]}). Copy the whole folder again."
-        ) from error

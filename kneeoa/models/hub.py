@@ -12,7 +12,8 @@ _FILE = "model.safetensors"
 TIMEOUT_SECONDS = 20
 ALTERNATIVES = (
     "model.weights takes a timm name such as densenet121.ra_in1k (grown into DenseNet169), "
-    "a local .safetensors or .pth file, a run's model/ folder, or none for random weights."
+    "a local .safetensors or .pth file, a run's model/ folder, kneeoa for the shipped model, "
+    "or none for random weights."
 )
 
 

@@ -1,6 +1,6 @@
 """A timm backbone behind the optional ViT front end."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +11,8 @@ from timm.models.densenet import DenseBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kneeoa.models.architecture import Architecture
 from kneeoa.models.front_end import FrontEnd
-
-
-@dataclass(frozen=True)
-class Transformer:
-    """The size of the front end."""
-
-    patch: int = 16
-    width: int = 96
-    depth: int = 1
-    heads: int = 3
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """All that is needed to rebuild a network for its weights."""
-
-    backbone: str
-    classes: int
-    shape: tuple[int, int]
-    front_end: Transformer | None
-    dropout: float = 0.0
 
 
 class _RunningDenseBlock(DenseBlock):

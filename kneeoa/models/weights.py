@@ -1,4 +1,4 @@
-"""Initial weights: a timm name, a local file, a model folder, or none."""
+"""Initial weights: a timm name, a local file, a model folder, the shipped model, or none."""
 
 import difflib
 import hashlib
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from kneeoa.errors import UserError
 from kneeoa.models import hub
-from kneeoa.models.bundle import Bundle, load_bundle
+from kneeoa.models.bundle import SHIPPED_MODEL, SHIPPED_NAME, Bundle, load_bundle
 from kneeoa.models.front_end import FrontEnd
 from kneeoa.models.growth import can_grow, grow
 from kneeoa.models.network import Network, create_backbone
@@ -150,11 +150,12 @@ def find_weights(weights: str, backbone: str = "auto") -> InitialWeights:
     path = Path(weights).expanduser()
     if weights == "none":
         return InitialWeights(backbone_or(PAPER_BACKBONE), "none", "none")
-    if weights != "auto" and path.is_dir():
+    if weights == SHIPPED_NAME or (weights != "auto" and path.is_dir()):
         bundle = load_bundle(path)
+        shipped = bundle.folder == SHIPPED_MODEL
         name = f"a kneeoa model trained from {bundle.initial_weights}"
-        own = bundle.network.architecture.backbone
-        return InitialWeights(backbone_or(own), str(path.resolve()), name, bundle=bundle)
+        origin = (weights, "the shipped model") if shipped else (str(path.resolve()), name)
+        return InitialWeights(backbone_or(bundle.architecture.backbone), *origin, bundle=bundle)
     if weights != "auto" and path.is_file():
         return InitialWeights(backbone_or(PAPER_BACKBONE), str(path.resolve()), path.name, path)
     name = _tagged(backbone_or(PAPER_BACKBONE) if weights == "auto" else weights)

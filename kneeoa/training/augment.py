@@ -14,11 +14,48 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 import albumentations as A
 
 
+def flattened(image: NDArray[np.float32], share: float, reach: float) -> NDArray[np.float32]:
+    """Takes out a share of the broad brightness, as digital radiography's processing does."""
+    return np.asarray(image - share * (cv2.blur(image, (round(reach) | 1,) * 2) - image.mean()))
+
+
+def _other_film(square: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+    """Perhaps flattened, and perhaps ending close to the joint, as a narrow strip does."""
+    size = len(square)
+    if rng.random() < 0.35:
+        flat = flattened(
+            square.astype(np.float32), rng.uniform(0.3, 0.9), size * rng.uniform(0.1, 0.4)
+        )
+        square = np.interp(flat, np.percentile(flat, [0.2, 99.8]), [0, 255]).astype(np.uint8)
+    if rng.random() < 0.3:
+        top, bottom = (size * rng.uniform([0.1, 0.68], [0.42, 1.0])).astype(int)
+        square = square[np.arange(size).clip(top, bottom)]
+    return square
+
+
+def _other_look(share: float) -> A.Sequential:
+    """What differs between hospitals: resolution, sharpening, contrast, noise and compression."""
+    area = {"downscale": cv2.INTER_AREA, "upscale": cv2.INTER_LINEAR}
+    return A.Sequential(
+        [
+            A.UnsharpMask((7, 13), (1.0, 3.0), (0.4, 1.0), threshold=0, p=0.5),
+            A.CLAHE((1, 2.5), (4, 4), p=0.25),
+            A.RandomToneCurve(0.2, p=0.5),
+            A.GaussNoise((0.005, 0.03), p=0.4),
+            A.OneOf([A.Downscale((0.55, 0.9), area), A.GaussianBlur(0, (0.5, 1.1))], p=0.5),
+            A.UnsharpMask((5, 9), (0.8, 2.0), (0.4, 1.0), threshold=0, p=0.3),
+            A.ImageCompression(quality_range=(60, 95), p=0.15),
+            A.InvertImg(p=0.03),  # Now and then, a negative is not recognised.
+        ],
+        p=share,
+    )
+
+
 class Augmenter:
-    """Flip, rotation, shift, zoom and gamma, each draw decided by `(seed, position)` alone."""
+    """Geometry, gamma and look, each draw decided by `(seed, position)` alone."""
 
     def __init__(self, settings: AugmentSettings, seed: int):
-        self.seed = seed
+        self.seed, self.look = seed, settings.look
         (x, y), gamma = settings.shift, 100 * settings.gamma
         affine = A.Affine(
             rotate=(-settings.rotate, settings.rotate),
@@ -31,10 +68,14 @@ class Augmenter:
         steps = [A.HorizontalFlip(p=0.5 * settings.flip), affine]
         if gamma:
             steps.append(A.RandomGamma((max(1, 100 - gamma), 100 + gamma), p=1))
+        if settings.look:
+            steps.append(_other_look(settings.look))
         self.transform = A.Compose(steps)
 
     def __call__(self, square: NDArray[np.uint8], position: int) -> NDArray[np.uint8]:
         # set_random_seed would give each transform the same stream, and so correlate them.
         rng = np.random.default_rng([self.seed, position, 1])
         self.transform.set_random_state(rng, random.Random(int(rng.integers(2**63))))
+        if self.look and rng.random() < self.look:
+            square = _other_film(square, rng)
         return np.asarray(self.transform(image=square)["image"])

@@ -52,7 +52,7 @@ class KneeData(pl.LightningDataModule):
         self.labels = [task.label(grade) for grade in self.grades]
         augment = Augmenter(settings.augment, seed)
         self.examples = Examples(audit.pixels, self.labels, augment, settings.augment.copies_only)
-        train, self.val = audit.indices("train"), audit.indices("val")
+        train, self.val = audit.gradable("train"), audit.gradable("val")
         subset_seed = settings.split_seed if settings.fixed_subset else None
         grades = [self.grades[index] for index in train]
         stream = ExampleStream(train, grades, seed, settings.per_grade, subset_seed)

@@ -1,7 +1,9 @@
 """From a run's last checkpoint to its model, predictions and metrics."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
+
+import numpy as np
 
 from kneeoa.evaluation.audit import Audit
 from kneeoa.evaluation.calibration import fit_temperature
@@ -12,9 +14,10 @@ from kneeoa.evaluation.report import write_report
 from kneeoa.evaluation.results import Scored, print_metrics, write_predictions
 from kneeoa.evaluation.runs import flatten, read_record
 from kneeoa.evaluation.subgroups import breakdown
-from kneeoa.inference.grader import Model
+from kneeoa.inference.framing import is_knee_kl224
+from kneeoa.inference.model import Model
+from kneeoa.models.architecture import Architecture
 from kneeoa.models.bundle import Bundle, save_bundle
-from kneeoa.models.network import Network
 from kneeoa.storage import write_json
 from kneeoa.terminal import progress
 from kneeoa.training.checkpoints import read_course
@@ -22,32 +25,49 @@ from kneeoa.training.folder import RunFolder
 from kneeoa.training.settings import Settings
 
 
-def finish(
-    network: Network, audit: Audit, settings: Settings, folder: RunFolder, diverged: str
-) -> dict[str, Any]:
-    """Scores the best weights as `kneeoa predict` would. A run that `diverged` gets no test."""
-    course, record = read_course(folder.checkpoint), read_record(folder.path) or {}
-    network.load_state_dict(course.pop("best_weights"))
-    task, pixels = settings.task, audit.pixels
-    seen = {pixels.fingerprints[index] for index in audit.indices("train", "val")}
-    bundle = Bundle(
-        network,
-        task,
-        asdict(pixels.preprocessing),
+def _bundle(
+    architecture: Architecture,
+    weights: dict[str, Any],
+    audit: Audit,
+    settings: Settings,
+    record: dict[str, Any],
+) -> Bundle:
+    how = audit.pixels.preprocessing
+    if how.locate == "never" and not settings.synthetic and is_knee_kl224(audit.collection):
+        how = replace(how, locate="uncropped")  # The locator frames other pictures just so.
+    seen = {audit.pixels.fingerprints[index] for index in audit.indices("train", "val")}
+    return Bundle(
+        architecture,
+        {name: tensor.numpy() for name, tensor in weights.items()},
+        settings.task,
+        asdict(how),
         record["weights"]["name"],
         settings.synthetic,
         frozenset({*seen, *record["inherited_fingerprints"]}),
+        settings.model.mirror,
     )
+
+
+def finish(
+    architecture: Architecture, audit: Audit, settings: Settings, folder: RunFolder, diverged: str
+) -> dict[str, Any]:
+    """Scores the best weights as `kneeoa predict` would. A run that `diverged` gets no test."""
+    course, record = read_course(folder.checkpoint), read_record(folder.path) or {}
+    bundle = _bundle(architecture, course.pop("best_weights"), audit, settings, record)
+    task, pixels = settings.task, audit.pixels
     model, parts = Model(bundle, settings.trainer.accelerator), {}
     for split in ("val", "test") if settings.test and not diverged else ("val",):
-        if not (indices := audit.indices(split)):
+        if not (found := audit.gradable(split)):
             continue
-        squares = progress(f"Scoring {split}", len(indices), map(pixels.__getitem__, indices))
-        logits, records = model.logits(squares), [audit.records[index] for index in indices]
+        logits = model.logits(
+            progress(f"Scoring {split}", len(found), map(pixels.__getitem__, found))
+        )
         if split == "val":
-            labels = Scored(task, records, logits.numpy()).labels
-            bundle.temperature = fit_temperature(labels, logits.numpy())
-        parts[split] = Scored(task, records, (logits / bundle.temperature).softmax(1).numpy())
+            labels = np.array([task.label(audit.records[index].grade) for index in found])
+            bundle.temperature = fit_temperature(labels, logits)
+        answers = np.full((len(audit.records), len(task.classes)), np.nan)
+        answers[found] = model.calibrated(logits, task)
+        parts[split] = Scored(task, audit.records, answers).select(audit.indices(split))
     save_bundle(bundle, folder.model)
     write_predictions(folder.path, parts, settings.synthetic)
 
@@ -68,6 +88,10 @@ def finish(
         "data": describe_data(audit.collection),
         **{split: part.summary() for split, part in parts.items()},
     }
+    if missed := len(audit.indices("train")) - len(audit.gradable("train")):
+        metrics["data"]["left_out"]["no knee found in a training image"] = missed
+    if settings.test and audit.indices("test") and not audit.gradable("test"):
+        metrics["notices"].append("No knee was found in any test image, so there is no test score.")
     if caveat := record["separation_caveat"]:
         metrics["data"]["patient_separation"] = caveat
     split, last = [*parts.items()][-1]
@@ -83,6 +107,7 @@ def finish(
 
 def print_summary(metrics: dict[str, Any], folder: RunFolder) -> None:
     print_metrics(metrics)
+    print(*(notice for notice in metrics["notices"] if notice != metrics["stop_reason"]), end="")
     print(
         f"\nStopped: {metrics['stop_reason']}\n"
         f"Kept:    epoch {metrics['best_epoch']} of {metrics['epochs']} ({metrics['examples']} "

@@ -13,9 +13,10 @@ from kneeoa.data.records import SPLITS, Collection, Record
 from kneeoa.data.sources import read_source
 from kneeoa.errors import UserError
 from kneeoa.evaluation.audit import Audit
-from kneeoa.inference.framing import FRAME, band_rows, detect_framing
+from kneeoa.inference.framing import FRAMINGS, band_rows, detect_framing, framed
 from kneeoa.inference.parallel import usable_cores
-from kneeoa.inference.preprocessing import Preprocessing
+from kneeoa.inference.preprocessing import FRAME, Preprocessing
+from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.tasks import Task
 from kneeoa.terminal import log
 from kneeoa.training import ranks
@@ -62,6 +63,10 @@ def list_data(settings: Settings) -> Collection:
         data.size = _PHANTOM_SIZE if collection.synthetic else FRAME
     if data.framing == "auto":
         data.framing = detect_framing(collection)
+    log.info(f"Framing: {FRAMINGS[data.framing]}")
+    if settings.stopping.macro.max_batch_size == "auto":
+        # Both keep DenseNet169 below 4 GB.
+        settings.stopping.macro.max_batch_size = 20 if data.framing == "whole" else 24
     if settings.model.weights == "auto" and collection.synthetic:
         settings.model.weights = "none"
     return collection
@@ -69,16 +74,15 @@ def list_data(settings: Settings) -> Collection:
 
 def preprocessing_for(settings: Settings) -> Preprocessing:
     data, size = settings.data, int(settings.data.size)
-    band = data.band if data.framing == "joint" else (0, FRAME)
-    rows = band_rows(band, size, settings.model.transformer.patch)
-    return Preprocessing(size, rows if data.framing == "joint" else (0, size), data.fix_negatives)
+    rows = band_rows(data.band, size, settings.model.transformer.patch)
+    return framed(data.framing, size, rows, data.fix_negatives)
 
 
 def read_data(collection: Collection, settings: Settings) -> Audit:
     """Decodes and splits the data, and refuses it if it is unfit to train on."""
     audit = Audit(collection, preprocessing_for(settings), settings.data, settings.test)
     audit.require_fit()
-    members = {split: [audit.records[i] for i in audit.indices(split)] for split in SPLITS}
+    members = {split: [audit.records[i] for i in audit.gradable(split)] for split in SPLITS}
     _require_classes(members["train"], settings.task, "The training split")
     classes = {settings.task.label(record.grade) for record in members["val"]}
     if len(classes) < 2 or len(members["val"]) < ranks.count():
@@ -88,6 +92,11 @@ def read_data(collection: Collection, settings: Settings) -> Audit:
         )
     sizes = [f"{s} {len(m)} ({count_patients(m)} patients)" for s, m in members.items() if m]
     log.info(f"Images: {', '.join(sizes)}. Patient separation is {separation(collection.records)}.")
+    if missed := len(audit.records) - sum(map(len, members.values())):
+        log.info(
+            f"No knee was found in {missed} more, which `kneeoa audit` lists. They are not trained "
+            "on, and count as wrong in accuracy."
+        )
     return audit
 
 
@@ -123,7 +132,7 @@ def create_network(settings: Settings) -> "Network":
     """The network with seeded random weights."""
     import torch
 
-    from kneeoa.models.network import Architecture, Network, Transformer
+    from kneeoa.models.network import Network
 
     model, shape = settings.model, preprocessing_for(settings).shape
     front_end = Transformer(**model.transformer.model_dump()) if model.front_end else None

@@ -100,12 +100,13 @@ def still_matches(settings: Settings, folder: RunFolder) -> bool:
     from kneeoa.models.weights import find_weights
 
     settings, stored = settings.model_copy(deep=True), folder.read_settings()
+    # What was left open may be settled otherwise by another machine or release.
+    parts = [(s.trainer, s.data, s.stopping.macro) for s in (settings, stored)]
+    for ours, theirs in zip(*parts, strict=True):
+        for name in [name for name, value in ours if value == "auto"]:
+            setattr(ours, name, getattr(theirs, name))
     collection = preparation.list_data(settings)
-    # What was left to the machine may differ on another one.
-    automatic = [name for name, value in settings.trainer if value == "auto"]
     preparation.choose_machine(settings)
-    for name in automatic:
-        setattr(settings.trainer, name, getattr(stored.trainer, name))
     weights = find_weights(settings.model.weights, settings.model.backbone)
     settings.model.weights, settings.model.backbone = weights.source, weights.backbone
     settings.data.workers = stored.data.workers
@@ -169,7 +170,7 @@ def train(settings: Settings, folder: RunFolder, fresh: bool) -> dict[str, Any] 
         diverged = folder.divergence.read_text() if folder.divergence.exists() else ""
         if not folder.checkpoint.exists():
             raise UserError(f"{diverged} No epoch had finished, so there are no weights to keep.")
-        metrics = finish(job.network, job.audit, job.settings, folder, diverged)
+        metrics = finish(job.network.architecture, job.audit, job.settings, folder, diverged)
         print_summary(metrics, folder)
         if diverged:
             raise UserError(f"{diverged} The best weights until then are in {folder.model}.")

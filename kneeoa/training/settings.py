@@ -8,7 +8,8 @@ from kneeoa.data.options import Options, SourceOptions, SplitOptions
 from kneeoa.errors import UserError, listing
 from kneeoa.evaluation.report_options import ReportOptions
 from kneeoa.evaluation.runs import flatten
-from kneeoa.inference.framing import FRAME, Framing
+from kneeoa.inference.framing import Framing
+from kneeoa.inference.preprocessing import FRAME
 from kneeoa.tasks import Task
 
 Auto = Literal["auto"]
@@ -26,6 +27,7 @@ class AugmentSettings(Options):
     scale: tuple[Positive, Positive]
     keep_ratio: bool
     gamma: Share
+    look: Annotated[float, Field(ge=0, le=1)]
     copies_only: bool
 
 
@@ -68,6 +70,7 @@ class ModelSettings(Options):
     dropout: Share
     front_end: bool
     transformer: TransformerSettings
+    mirror: bool
     freeze: Natural
     front_end_epochs: Count | None
 
@@ -96,7 +99,7 @@ class MacroSettings(Options):
     tolerance: Amount
     confirm: Count
     batch_growth: Annotated[float, Field(ge=1)]
-    max_batch_size: Count
+    max_batch_size: Count | Auto
 
 
 class MicroSettings(Options):

@@ -113,7 +113,8 @@ def test_asks_where_a_guess_could_be_silently_wrong(content, message, options, w
         ('d.png,2,9,"L\ne.png,2,9,R\nf.png,2,8,R', "Row 5 .* stray"),
         (",2,9,L", "row 5: has a grade but no image path"),
         ("d.png,3,007,L", r"(?s)two labels.*row 2 .*KL2.*row 5 .*KL3"),
-        ("x/c.png,4,012,R", r"(?s)two labels.*row 4 .*row 5 "),
+        ("x/c.png,4,012,R", r"(?s)two knees.*row 4 .*row 5 .*right_knee_on"),
+        ("x/c.png,4,012,", r"(?s)two labels.*row 4 .*row 5 "),
     ],
 )
 def test_a_bad_row_is_named(row, message, tmp_path):

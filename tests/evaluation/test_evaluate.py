@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score
 
-from kneeoa.inference.grader import Model
 from kneeoa.inference.heatmaps import grad_cam
+from kneeoa.inference.model import Model
 from kneeoa.models.bundle import load_bundle
 from kneeoa.spreadsheet import read_csv, write_csv
 from tests.support import knee, kneeoa, metrics, train
@@ -101,14 +101,16 @@ def test_out_never_replaces_a_run(run, knees, capsys):
 
 def test_grad_cam_lights_up_where_the_evidence_is(run):
     model = Model(load_bundle(run), "cpu")
-    model.network.front_end = torch.nn.Identity()
-    model.network.backbone.forward_features = lambda x: torch.nn.functional.avg_pool2d(x, 8)
-    model.network.backbone.forward_head = lambda x: (x.mean() + 1) * torch.tensor([[1.0, -1.0]])
+    network = model.bundle.network
+    network.front_end = torch.nn.Identity()
+    network.backbone.forward_features = lambda x: torch.nn.functional.avg_pool2d(x, 8)
+    network.backbone.forward_head = lambda x: (x.mean() + 1) * torch.tensor([[1.0, -1.0]])
     square = np.zeros((48, 48), np.uint8)
-    square[8:16, 32:40] = 255
-    heat = grad_cam(model, square)
+    model.preprocessing.band(square)[8:16, 32:40] = 255
+    heat = grad_cam(model, square, [0])
     assert heat[8:16, 32:40].mean() > 0.5
     assert heat[24:].max() == 0
+    assert grad_cam(model, square, [1])[11:13, 35:37].mean() < 0.3
 
 
 def test_fine_tuning_checks_the_parents_patients_or_says_that_it_cannot(run, own_knees, tmp_path):

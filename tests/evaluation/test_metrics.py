@@ -63,6 +63,7 @@ def test_baseline():
 @pytest.mark.parametrize("present", [[0, 1, 2, 3, 4], [0, 1, 4]])
 def test_a_weighted_resample_equals_torchmetrics_on_the_repeated_images(present):
     labels, probabilities = sample(present)
+    probabilities[:20] = np.nan  # turned away
     weights = np.random.default_rng(1).poisson(1, len(labels))
     found = weighted_metrics(weights[None].astype(float), labels, probabilities)
     wanted = score(labels.repeat(weights), probabilities.repeat(weights, axis=0), NAMES)

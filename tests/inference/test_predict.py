@@ -36,6 +36,20 @@ def test_broken_files_are_marked_and_the_rest_graded(run, tmp_path, monkeypatch)
     assert "\n'=cmd().png," in (tmp_path / "grades.csv").read_text()
 
 
+def test_rows_are_on_disk_as_they_come(run, knees, tmp_path, monkeypatch, capsys):
+    stream, out = Grader.stream, tmp_path / "g.csv"
+
+    def cut_short(grader, files):
+        yield from stream(grader, files[:3])
+        assert len(read_csv(out)) == 3
+        raise OSError("the disk is gone")
+
+    monkeypatch.setattr(Grader, "stream", cut_short)
+    assert kneeoa("predict", knees / "val", "--model", run, "--out", out) == 1
+    assert "is incomplete: it covers 3 of" in capsys.readouterr().err
+    assert (len(read_csv(out)), out.stat().st_mode & 0o777) == (3, 0o600)
+
+
 def test_out_never_replaces_another_file(run, knees, tmp_path):
     (tmp_path / "labels.csv").write_text("path,KL\n")
     assert kneeoa("predict", knees / "val", "--model", run, "--out", tmp_path / "labels.csv") == 1

@@ -26,6 +26,6 @@ def test_a_later_format_and_a_cut_file_are_refused(run, tmp_path):
     weights.write_bytes(weights.read_bytes()[:5000])
     with pytest.raises(UserError, match="damaged"):
         load_bundle(folder)
-    card.write_text(json.dumps({**json.loads(card.read_text()), "format_version": 2}))
+    card.write_text(json.dumps({**json.loads(card.read_text()), "format_version": 3}))
     with pytest.raises(UserError, match="Upgrade kneeoa"):
         load_bundle(folder)

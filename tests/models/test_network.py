@@ -2,8 +2,9 @@ import pytest
 import timm
 import torch
 
+from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.front_end import FrontEnd, patch_count
-from kneeoa.models.network import Architecture, Network, Transformer
+from kneeoa.models.network import Network
 
 
 def test_eq_1():

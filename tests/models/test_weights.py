@@ -9,8 +9,9 @@ from safetensors.torch import save_file
 
 from kneeoa.errors import UserError
 from kneeoa.models import hub
+from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.bundle import load_bundle
-from kneeoa.models.network import Architecture, Network, Transformer
+from kneeoa.models.network import Network
 from kneeoa.models.weights import find_weights
 from kneeoa.tasks import load_task
 
@@ -57,8 +58,8 @@ def test_growth_keeps_every_feature_of_densenet121(densenet121, how, tmp_path, m
 
 def test_a_model_folder_gives_all_weights_but_another_tasks_head(run):
     parent = load_bundle(run).network.eval()
-    images = torch.randn(2, 1, 48, 48)
-    assert torch.equal(loaded(run / "model")[0](images), parent(images))
+    images = torch.randn(2, 1, 32, 48)
+    assert torch.equal(loaded(run / "model", shape=(32, 48))[0](images), parent(images))
     other, _ = loaded(run / "model", task=load_task("oa"), shape=(64, 64))
     assert torch.equal(other.backbone.conv1[0].weight, parent.backbone.conv1[0].weight)
     assert torch.equal(other.front_end.project.weight, parent.front_end.project.weight)

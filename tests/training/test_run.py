@@ -59,7 +59,7 @@ def test_the_run_folder(run):
     assert found["val"]["accuracy"] == pytest.approx(
         float(history[found["best_epoch"] - 1]["val_accuracy"])
     )
-    assert yaml.safe_load((run / "config.yaml").read_text())["data"]["framing"] == "whole"
+    assert yaml.safe_load((run / "config.yaml").read_text())["data"]["framing"] == "locate"
     assert len(read_csv(run / "logs/csv/version_0/metrics.csv")) == len(history) == 4
 
 

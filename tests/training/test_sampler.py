@@ -36,7 +36,7 @@ def test_ranks_share_an_epoch_in_full_batches():
 
 def test_flip_and_shift_are_independent_and_within_table_2():
     table_2 = {"flip": True, "rotate": 0, "shift": (0.22, 0.23), "scale": (1, 1), "gamma": 0}
-    augment = Augmenter(AugmentSettings(**table_2, keep_ratio=False, copies_only=False), 0)
+    augment = Augmenter(AugmentSettings(**table_2, keep_ratio=False, look=0, copies_only=False), 0)
     image = np.zeros((100, 100), np.uint8)
     image[49:51, 45:50], image[49:51, 50:55] = 100, 200
     flips, shifts = [], []

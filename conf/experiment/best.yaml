@@ -1,0 +1,21 @@
+# @package _global_
+# The shipped model's second stage, for radiographs of any hospital. docs/model-card.md has both.
+defaults:
+  - override /stopping: none
+
+data:
+  framing: locate
+  batch_size: 24
+  augment:
+    shift: [0.06, 0.08]
+    scale: [0.86, 1.14]
+    keep_ratio: false
+    look: 0.5
+model:
+  mirror: true
+optim:
+  schedule: cosine
+stopping:
+  monitor: qwk
+trainer:
+  max_epochs: 24

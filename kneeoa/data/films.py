@@ -1,0 +1,63 @@
+"""What a film says of itself, and which of its two knees is whose."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kneeoa.data.records import Record
+from kneeoa.errors import UserError, listing
+
+# By the number of knees in a picture: where each one is, as a viewer sees it.
+PLACES = {1: ("",), 2: ("left", "right")}
+SIDES = ("L", "R")
+NEEDS_ORIENTATION = (
+    "Say where in the picture the patient's right knee is, with data.right_knee_on=left (as films "
+    "are usually shown) or =right."
+)
+
+
+@dataclass(frozen=True)
+class Tags:
+    """`accession` and `date` serve to match films and tell visits apart, and reach no output."""
+
+    patient: str = ""
+    side: str = ""
+    accession: str = ""
+    date: str = ""
+    unusable: str = ""  # why this is not a frontal knee radiograph
+    right_knee_on: str = ""  # the place of the patient's right knee in a film of both
+
+
+def side_at(place: str, tags: Tags) -> str:
+    """The anatomical side of the knee at `place`, as far as the tags give it."""
+    if not place:
+        return tags.side if tags.side in SIDES else ""
+    return tags.right_knee_on and SIDES[place == tags.right_knee_on]
+
+
+def place_of(side: str, right_knee_on: str) -> str:
+    """Where a side's knee is in a film of both, if that can be known."""
+    tags = Tags(right_knee_on=right_knee_on)
+    return next((place for place in PLACES[2] if side and side_at(place, tags) == side), "")
+
+
+def is_other_knee(half: str, record: Record) -> bool:
+    """Whether the only knee found lies in the half of the picture that is the other side's."""
+    return {half, record.place} == {*PLACES[2]}
+
+
+def require_places(records: Iterable[Record]) -> None:
+    """For the records of films with two knees: refuses a side that cannot be matched to one."""
+    if unplaced := [record for record in records if record.side in SIDES and not record.place]:
+        raise UserError(
+            "These films show or list two knees, and no tag says which is which:"
+            f"{listing(unplaced, 10)}\n{NEEDS_ORIENTATION}"
+        )
+
+
+def require_one_knee_a_file(records: Iterable[Record]) -> None:
+    """For data that is not going through the locator."""
+    if paired := [record for record in records if record.paired]:
+        raise UserError(
+            f"These files have two labels, one for each side:{listing(paired, 10)}\nTelling the "
+            "knees apart needs the locator: data.framing=locate in training, --locate in evaluate."
+        )

@@ -1,0 +1,87 @@
+"""One trained model on a device: fitted squares to probabilities."""
+
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kneeoa.inference.preprocessing import Preprocessing
+from kneeoa.models.architecture import Architecture, Transformer
+from kneeoa.models.bundle import Bundle, complete
+from kneeoa.storage import SHIPPED
+from kneeoa.tasks import Task
+
+Precision = Literal["fp32", "bf16", "int8"]
+Forward = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+GRAPH = SHIPPED / "grader.onnx"
+BATCH = 16
+
+
+def fits_graph(architecture: Architecture) -> bool:
+    """Whether this is the network of the shipped graph, for any task."""
+    shipped = Architecture("densenet169", 0, (128, 224), Transformer())
+    return replace(architecture, classes=0, dropout=0.0) == shipped
+
+
+def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
+    import torch
+
+    from kneeoa.inference.devices import choose_precision, memory_format
+
+    bf16 = precision != "fp32" and choose_precision(device) == "bf16-mixed"
+    layout = memory_format(device, "bf16-mixed" if bf16 else "32-true")
+    network = bundle.network.to(device, memory_format=layout)  # type: ignore[call-overload]
+
+    @torch.inference_mode()
+    def forward(images: NDArray[np.float32]) -> NDArray[np.float32]:
+        with (
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+            torch.autocast(device if bf16 else "cpu", torch.bfloat16, bf16),
+        ):
+            return np.asarray(network(torch.from_numpy(images).to(device)).float().cpu())
+
+    return forward
+
+
+def _forward(bundle: Bundle, device: str, precision: Precision) -> Forward:
+    has_graph = fits_graph(bundle.architecture)
+    # Importing torch to look for a GPU would take longer than grading a hundred images.
+    if has_graph and device == "auto" and not shutil.which("nvidia-smi"):
+        device = "cpu"
+    if device != "cpu":
+        from kneeoa.inference.devices import choose_device
+
+        device = choose_device(device)
+    if device != "cpu" or not has_graph:
+        return _in_torch(bundle, device, precision)
+    from kneeoa.inference.runtime import Graph
+
+    with complete(bundle.folder):
+        return Graph(GRAPH, bundle.weights, precision)
+
+
+class Model:
+    """A bundle, ready to grade. In fp32, every machine gives the same grades."""
+
+    def __init__(self, bundle: Bundle, device: str = "auto", precision: Precision = "fp32"):
+        self.bundle, self.preprocessing = bundle, Preprocessing(**bundle.preprocessing)
+        self._forward = _forward(bundle, device, precision)
+
+    def logits(self, squares: Iterable[NDArray[np.uint8]]) -> NDArray[np.float64]:
+        """Uncalibrated logits (images, classes), averaged with the mirror image's if it has one."""
+        remaining, views = iter(squares), 1 + self.bundle.mirror
+        results = [np.empty((0, len(self.bundle.task.classes)))]
+        while batch := list(islice(remaining, BATCH // views)):
+            images = np.stack([self.preprocessing.to_input(square) for square in batch])
+            both = np.concatenate([images, images[..., ::-1]][:views])
+            results.append(self._forward(both).reshape(views, len(batch), -1).mean(axis=0))
+        return np.concatenate(results)
+
+    def calibrated(self, logits: NDArray[np.float64], task: Task) -> NDArray[np.float64]:
+        """Probabilities for the model's task or a coarser one."""
+        odds = np.exp((logits - logits.max(axis=1, keepdims=True)) / self.bundle.temperature)
+        return self.bundle.task.coarsen(odds / odds.sum(axis=1, keepdims=True), task)

@@ -1,0 +1,130 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from kneeoa import Grader
+from kneeoa.inference.model import Model
+from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
+from kneeoa.spreadsheet import read_csv
+from kneeoa.storage import SHIPPED
+from kneeoa.tasks import load_task
+from tests.support import film, knee, kneeoa, metrics, train, write_dicom
+
+
+@pytest.fixture(scope="module")
+def grader():
+    return Grader(device="cpu")
+
+
+def test_the_package_is_small_and_holds_no_pickle_or_path():
+    files = [path for path in SHIPPED.rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) < 45e6
+    assert {path.suffix for path in files} == {".json", ".onnx", ".safetensors", ".txt"}
+    assert not any(b"site-packages" in path.read_bytes() for path in files)
+
+
+def test_the_graph_computes_the_network_for_any_task():
+    shipped, head = load_bundle(SHIPPED_MODEL), "backbone.classifier"
+    weights = {k: v[1:4] if k.startswith(head) else v for k, v in shipped.weights.items()}
+    weights = {k: v.copy("F") for k, v in weights.items()}  # A run's are channels-last.
+    architecture = replace(shipped.architecture, classes=3)
+    bundle = replace(shipped, architecture=architecture, weights=weights, task=load_task("3class"))
+    model, squares = Model(bundle, "cpu"), [knee(n, n, 224) for n in range(3)]
+    logits = model.logits(squares)
+    assert "network" not in vars(bundle)
+    images = torch.tensor(np.stack([model.preprocessing.to_input(square) for square in squares]))
+    with torch.no_grad():
+        wanted = (bundle.network(images) + bundle.network(images.flip(3))) / 2
+    assert logits == pytest.approx(wanted.numpy(), abs=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["int8", "bf16"])
+def test_a_lower_precision_moves_probabilities_only_slightly(precision, grader, knees):
+    ours, exact = (
+        np.array([grade.probabilities for grade in one.grade(knees / "val")])
+        for one in (Grader(device="cpu", precision=precision), grader)
+    )
+    assert np.abs(ours - exact).mean() < 0.015 < np.abs(exact - exact.mean(axis=0)).mean() / 3
+    assert precision == "bf16" or not np.allclose(ours, exact, atol=1e-3)
+
+
+def test_predict_needs_no_model_and_loads_no_torch_or_telemetry(tmp_path):
+    Image.fromarray(knee()).save(tmp_path / "knee.png")
+    code = (
+        "import sys, kneeoa.cli; kneeoa.cli.main(['predict', 'knee.png', '--device=cpu']);"
+        "print(*(name for name, module in sys.modules.items() if module))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    loaded = {name.split(".")[0] for name in done.stdout.decode().split()}
+    assert loaded & {"openvino", "torch", "openvino_telemetry"} == {"openvino"}
+    assert read_csv(tmp_path / "grades.csv")[0]["status"] == "ok"
+
+
+def test_a_negative_gets_its_positives_grades(grader, tmp_path):
+    for name, pixels in {"crop": knee(), "film": film(knee(0, 0), knee(1, 4))[0]}.items():
+        Image.fromarray(pixels).save(tmp_path / f"{name}-a.png")
+        Image.fromarray(255 - pixels).save(tmp_path / f"{name}-b.png")
+    grades = np.array([grade.probabilities for grade in grader.grade(tmp_path)])
+    assert grades[[0, 2, 3]] == pytest.approx(grades[[1, 4, 5]], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("count", "tags", "sides"),
+    [
+        (2, {}, ["", ""]),
+        (2, {"Laterality": "L"}, ["", ""]),
+        (2, {"PatientOrientation": ["L", "F"]}, ["R", "L"]),
+        (2, {"PatientOrientation": ["R", "F"]}, ["L", "R"]),
+        (2, {"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]}, ["R", "L"]),
+        (1, {"ImageLaterality": "L", "PatientOrientation": ["L", "F"]}, ["L"]),
+        (1, {"ImageLaterality": "R", "ImageOrientationPatient": 1}, ["R"]),
+        (1, {"ImageLaterality": "B", "PatientOrientation": ["L", "F"]}, [""]),
+    ],
+)
+def test_a_side_is_named_only_where_the_file_does(count, tags, sides, grader, tmp_path):
+    path = write_dicom(tmp_path / "left knee.dcm", film(*[knee()] * count)[0], **tags)
+    grades = grader.grade(path)
+    assert [grade.side for grade in grades] == sides
+    assert [grade.place for grade in grades] == (["left", "right"] if count == 2 else [""])
+
+
+def test_a_row_and_a_picture_for_each_knee(tmp_path):
+    picture, boxes = film(knee(0, 0), knee(1, 4))
+    Image.fromarray(picture).save(tmp_path / "both.png")
+    Image.fromarray(np.rot90(knee())).save(tmp_path / "turned.png")
+    for _ in range(2):  # The second call finds the first one's pictures inside its folder.
+        command = [
+            "predict",
+            tmp_path,
+            "--out",
+            tmp_path / "g.csv",
+            "--heatmaps",
+            tmp_path / "maps",
+        ]
+        assert kneeoa(*command, "--precision=bf16") == 1
+    *rows, turned = read_csv(tmp_path / "g.csv")
+    found = [
+        [int(row[f"box_{edge}"]) for edge in ("left", "top", "right", "bottom")] for row in rows
+    ]
+    assert np.array(found) == pytest.approx(np.array(boxes), abs=18)
+    assert (turned["prediction"], turned["heatmap"]) == ("", "")
+    assert sorted(path.name for path in tmp_path.glob("maps/*.png")) == [r["heatmap"] for r in rows]
+    assert np.ptp(np.asarray(Image.open(tmp_path / "maps" / rows[0]["heatmap"])), axis=2).max() > 99
+
+
+def test_fine_tuning_starts_from_the_shipped_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(SHIPPED.parents[1])  # Here, kneeoa is also a folder.
+    options = ["model.weights=kneeoa", "model.backbone=auto", "data.phantoms=30", "optim.lr=1e-12"]
+    assert train(tmp_path / "run", *options, "data.batch_size=8") == 0
+    ours, shipped = load_bundle(tmp_path / "run"), load_bundle(SHIPPED_MODEL)
+    for name in ("backbone.classifier.weight", "front_end.project.weight"):
+        assert ours.weights[name] == pytest.approx(shipped.weights[name], abs=1e-6)
+    assert ours.seen > shipped.seen
+    assert metrics(tmp_path / "run")["weights"] == "the shipped model"
+    assert json.loads((tmp_path / "run/run.json").read_text())["weights"]["source"] == "kneeoa"
