@@ -9,14 +9,13 @@ import argparse
 import json
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import yaml
+from timing import ROOT, timed
 
 from kneeoa.inference.devices import choose_device
 from kneeoa.models.weights import find_weights
@@ -24,26 +23,11 @@ from kneeoa.spreadsheet import read_csv, write_csv
 from kneeoa.storage import CONF, read_json
 from kneeoa.training.provenance import hardware
 
-ROOT = Path(__file__).resolve().parents[1]
 MARK = {"accuracy": 0.65, "qwk": 0.76}
 # Cosine lengths in epochs. A peer gets the shortest with which every seed reaches the mark.
 SCHEDULES = (0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4)
 CONTESTANTS = ("fast", "tuned", "tuned-crop-freeze", "stock", "default")
 Row = dict[str, Any]
-
-
-def timed(command: list[str], environment: dict[str, str]) -> tuple[float, str, float]:
-    """Runs Python. Returns when it started, what it printed, and its peak memory in GB."""
-    print("\npython", shlex.join(command), flush=True)
-    started, pipe = time.time(), subprocess.PIPE
-    env = {**os.environ, **environment}
-    with subprocess.Popen([sys.executable, *command], cwd=ROOT, env=env, stdout=pipe) as process:
-        assert process.stdout is not None
-        output = process.stdout.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("The contestant failed.")
-    return started, output, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
 def run_peer(data: Path, options: list[str]) -> Row:

@@ -15,7 +15,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from bench import ROOT, timed
+from timing import ROOT, timed
 
 from kneeoa.inference.parallel import threaded
 from kneeoa.spreadsheet import write_csv

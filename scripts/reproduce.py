@@ -1,0 +1,188 @@
+"""The paper's Tables 4-7 and an ablation of its method, on kneeKL224.
+
+Each step is a Hydra sweep below --runs, which resumes where it stopped. A step's rows replace its
+earlier ones in --results as soon as it ends, and docs/results.md is then generated again.
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import tables
+from timing import ROOT
+
+from kneeoa.evaluation.results import Scored, read_predictions
+from kneeoa.evaluation.runs import HISTORY_FILE, Run, find_runs
+from kneeoa.evaluation.variants import Variant, paired_differences
+from kneeoa.spreadsheet import read_csv
+from kneeoa.storage import read_json
+from kneeoa.tasks import load_task
+from kneeoa.training.overrides import checked, quoted
+from kneeoa.training.sweep import SWEEP_FILE
+
+Row = dict[str, Any]
+TASKS = ("5class", "3class", "2class")
+# [29] watches validation accuracy with a patience of 50.
+RESNET = "model.weights=resnet34.a1_in1k stopping.monitor=accuracy stopping.static_patience=50"
+SMALL = "model.weights=resnet18.a1_in1k data.size=112 test=false report.pages=false"
+# The default recipe with one factor changed. Every rule gets the same cool-down and averaging.
+ABLATIONS = {
+    "default": "",
+    "patience-3": "stopping=static",
+    "patience-10": "stopping=static stopping.static_patience=10",
+    "fixed-epochs": "stopping=none trainer.max_epochs=20",
+    "macro-only": "stopping=macro",
+    "micro-only": "stopping=micro trainer.max_epochs=20",
+    "no-batch-growth": "stopping.macro.batch_growth=1",
+    "micro-on-validation": "stopping.micro.watch=val",
+    "delta-gradient": "loss.gradient=delta",
+    "no-front-end": "model.front_end=false",
+    "front-end-at-full-rate": "optim.front_end_rate=1",
+    "balanced": "data.per_grade=1156",  # a fifth of the training split, so a pass stays as long
+}
+# The stopping target again, on seeds that had no part in choosing the rule.
+CONFIRMATION, FRESH_SEEDS = ("default", "patience-10"), "10,11,12"
+METHODS = ("adaptive", "standard", "resnet34", "classical")
+STEPS = (*ABLATIONS, "confirmation", *METHODS)
+
+
+def train(arguments: Sequence[str]) -> int:
+    return subprocess.call([sys.executable, str(ROOT / "train.py"), *arguments])
+
+
+def _arguments(sweep: Path) -> list[str]:
+    given = read_json(sweep / SWEEP_FILE)["arguments"]
+    return [item for item in given if not item.startswith("hydra.sweep.dir=")]
+
+
+def _test_row(scored: Scored, method: str, run: Run) -> Row:
+    found = scored.summary()
+    row: Row = {"task": scored.task.name, "method": method, "seed": run.settings["seed"]}
+    row |= tables.with_intervals(found, "accuracy", "precision", "recall", "f1", "qwk")
+    row |= {name: run.metrics[name] for name in ("epochs", "examples", "seconds")}
+    row |= {f"weighted_{name}": round(value, 4) for name, value in found["weighted"].items()}
+    return row | {"trained_on": run.metrics["task"], **_origin(run)}
+
+
+def _origin(run: Run) -> Row:
+    command = " ".join(_arguments(run.path.parent))
+    return {
+        "weights": run.metrics["weights"],
+        "hardware": run.record["hardware"],
+        "command": f"python train.py {command}",
+    }
+
+
+def _ablation_row(name: str, variant: Variant, default: Variant) -> Row:
+    runs = variant.runs
+    row: Row = {"variant": name, "seeds": " ".join(str(run.settings["seed"]) for run in runs)}
+    paired = paired_differences(variant, default, "val", ("qwk", "accuracy"))
+    for metric, (difference, bounds) in paired.items():
+        values, (low, high) = variant.values("val", metric), bounds or (0, 0)
+        row |= {metric: fmean(values), f"{metric}_sd": stdev(values) if values[1:] else ""}
+        row |= {f"{metric}_delta": difference, f"{metric}_low": low, f"{metric}_high": high}
+    for cost in ("epochs", "examples", "seconds"):
+        row[cost] = fmean(run.metrics[cost] for run in runs)
+    epochs = [epoch for run in runs for epoch in read_csv(run.path / HISTORY_FILE)]
+    row["epochs_cut"] = sum(epoch["consumed"] != epoch["planned"] for epoch in epochs) / len(runs)
+    rounded = {key: round(v, 4) if isinstance(v, float) else v for key, v in row.items()}
+    return rounded | _origin(runs[0])
+
+
+@dataclass
+class Reproduction:
+    runs: Path
+    results: Path
+    weights: str
+    seeds: str
+    changes: list[str]
+
+    def sweep(self, name: str, overrides: str) -> list[Run]:
+        """Runs or resumes a sweep. Its jobs are checked against today's config and data."""
+        folder, changed = self.runs / name, {item.partition("=")[0] for item in self.changes}
+        own = [item for item in shlex.split(overrides) if item.partition("=")[0] not in changed]
+        arguments = ["-m", *own, *self.changes]
+        if not (folder / SWEEP_FILE).exists():
+            status = train([*arguments, f"hydra.sweep.dir={quoted(str(folder))}"])
+        elif _arguments(folder) == checked(arguments):
+            status = train([f"resume={folder}"])
+        else:
+            sys.exit(f"{folder} holds a sweep with other settings. Move it, or change --runs.")
+        if status:
+            sys.exit(status)
+        return find_runs([folder])
+
+    def _variant(self, file: str, name: str, seeds: str) -> Variant:
+        """A sweep for each seed, so that seeds can be added."""
+        sweeps = (
+            self.sweep(f"{file}/{name}/seed-{seed}", f"{SMALL} {ABLATIONS[name]} seed={seed}")
+            for seed in seeds.split(",")
+        )
+        return Variant([run for runs in sweeps for run in runs])
+
+    def ablate(self, name: str, file: str = "ablation", seeds: str = "") -> None:
+        default, variant = (self._variant(file, n, seeds or self.seeds) for n in ("default", name))
+        tables.record(
+            self.results / f"{file}.csv", [_ablation_row(name, variant, default)], "variant"
+        )
+
+    def paper_run(self, method: str, task: str) -> Run:
+        """As in the paper, the other methods get at most the adaptive run's epochs."""
+        network = RESNET if method == "resnet34" else shlex.quote(f"model.weights={self.weights}")
+        recipe = "experiment=paper"
+        if method != "adaptive":
+            epochs = self.paper_run("adaptive", task).metrics["epochs"]
+            recipe = f"experiment=standard trainer.max_epochs={epochs}"
+        return self.sweep(f"paper/{method}-{task}", f"{recipe} task={task} {network}")[0]
+
+    def compare(self, method: str) -> None:
+        """The comparators' networks train once, on 5class."""
+        for task in map(load_task, TASKS):
+            own = task.name if method in ("adaptive", "standard") else TASKS[0]
+            run = self.paper_run("standard" if method == "classical" else method, own)
+            if method == "classical":
+                import classical
+
+                found = classical.classify(run.path, task)
+                rows = [_test_row(scored, name, run) for name, scored in found.items()]
+            else:
+                test = read_predictions(run.path, load_task(own))["test"]
+                coarse = Scored(task, test.records, test.task.coarsen(test.probabilities, task))
+                rows = [_test_row(coarse, method, run)]
+            tables.record(self.results / "paper.csv", rows, "task", "method", "seed")
+
+    def step(self, name: str) -> None:
+        if name == "confirmation":
+            for variant in CONFIRMATION:
+                self.ablate(variant, name, FRESH_SEEDS)
+        elif name in ABLATIONS:
+            self.ablate(name)
+        else:
+            self.compare(name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("steps", nargs="*", help=f"of {', '.join(STEPS)}; default: all")
+    parser.add_argument("--runs", type=Path, default=ROOT / "runs/reproduce")
+    parser.add_argument("--results", type=Path, default=tables.RESULTS)
+    parser.add_argument("--weights", default="densenet121.ra_in1k", help="of the DenseNets")
+    parser.add_argument("--seeds", default="0,1,2", help="of the ablation")
+    parser.add_argument("--set", action="append", default=[], help="KEY=VALUE for every run")
+    args = parser.parse_args()
+    if not os.environ.get("KNEEOA_DATA") or not {*args.steps} <= {*STEPS}:
+        parser.error("set KNEEOA_DATA to the kneeKL224 folder, and name only known steps")
+    work = Reproduction(args.runs.resolve(), args.results, args.weights, args.seeds, args.set)
+    for name in args.steps or STEPS:
+        work.step(name)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""Fills the tables in the docs from results/*.csv, so that no figure is typed by hand."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from timing import ROOT
+
+from kneeoa.evaluation.results import shown
+from kneeoa.spreadsheet import read_csv, write_csv
+
+RESULTS = ROOT / "results"
+PAGES = [ROOT / "docs" / name for name in ("results.md", "model-card.md", "measurements.md")]
+_BLOCK = re.compile(r"(<!-- ([\w -]+) -->\n).*?(<!-- /table -->)", re.S)
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e-?\d+)?")
+_METHODS = {
+    "adaptive": "adaptive DenseNet169",
+    "standard": "standard DenseNet169",
+    "resnet34": "ResNet-34 [29], approximated",
+    "cnn-pca-svm": "CNN, PCA, SVM [35], approximated",
+    "cnn-hog-lbp-svm": "CNN, HOG, LBP, SVM [24], approximated",
+    "amd-cnn": "AMD-CNN [13], quoted only",
+}
+_AVERAGED = ("precision", "recall", "f1")
+Row = dict[str, str]
+
+
+def _figure(row: Row, name: str) -> str:
+    bounds = [float(row[key]) for key in (f"{name}_low", f"{name}_high") if row.get(key)]
+    return shown(float(row[name]), bounds) if row.get(name) else ""
+
+
+def _three(row: Row, prefix: str = "") -> str:
+    return " / ".join(shown(float(row[prefix + name])) for name in _AVERAGED) if row else ""
+
+
+def _count(row: Row, name: str) -> str:
+    return f"{float(row[name]):,.0f}" if row.get(name) else ""
+
+
+def _markdown(rows: list[Row]) -> str:
+    if not rows:
+        return "Not measured yet.\n"
+    lines = [[*rows[0]], ["---"] * len(rows[0]), *([*row.values()] for row in rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+class Tables:
+    def __init__(self, results: Path):
+        self.results = results
+
+    def read(self, name: str) -> list[Row]:
+        path = self.results / f"{name}.csv"
+        return read_csv(path) if path.exists() else []
+
+    def paper(self, task: str) -> list[Row]:
+        ours, theirs = (
+            {row["method"]: row for row in self.read(name) if row["task"] == task}
+            for name in ("paper", "published")
+        )
+        return [
+            {
+                "method": title,
+                "paper: accuracy": theirs[method]["accuracy"],
+                "accuracy": _figure(row := ours.get(method, {}), "accuracy") or "not run",
+                "paper: P / R / F1": _three(theirs[method]),
+                "macro P / R / F1": _three(row),
+                "weighted P / R / F1": _three(row, "weighted_"),
+                "QWK": _figure(row, "qwk"),
+                "epochs": _count(row, "epochs"),
+                "examples": _count(row, "examples"),
+            }
+            for method, title in _METHODS.items()
+        ]
+
+    def ablation(self, name: str) -> list[Row]:
+        def spread(row: Row, metric: str) -> str:
+            sd = row[f"{metric}_sd"]
+            return f"{float(row[metric]):.3f}" + (f" ± {float(sd):.3f}" if sd else "")
+
+        def change(row: Row, metric: str) -> str:
+            ends = (float(row[f"{metric}_{end}"]) for end in ("delta", "low", "high"))
+            return "{:+.3f} [{:+.3f}, {:+.3f}]".format(*ends) * (row["variant"] != "default")
+
+        rows = self.read(name)
+        default = next((float(row["examples"]) for row in rows if row["variant"] == "default"), 0)
+        return [
+            {
+                "variant": row["variant"],
+                "seeds": row["seeds"],
+                "QWK": spread(row, "qwk"),
+                "Δ QWK": change(row, "qwk"),
+                "accuracy": spread(row, "accuracy"),
+                "Δ accuracy": change(row, "accuracy"),
+                "epochs": f"{float(row['epochs']):.1f}",
+                "cut short": f"{float(row['epochs_cut']):.1f}",
+                "examples": _count(row, "examples"),
+                "default's share": f"{default / float(row['examples']):.2f}" if default else "",
+            }
+            for row in rows
+        ]
+
+    def scores(self, group: str) -> list[Row]:
+        titles = {"accuracy": "accuracy", "qwk": "QWK", "mae": "MAE", "ece": "calibration error"}
+        return [
+            {"": row["case"], "images": row["n"], "turned away": row["turned_away"]}
+            | {title: _figure(row, name) for name, title in titles.items()}
+            for row in self.read("shipped")
+            if row["group"] == group
+        ]
+
+    def columns(self, name: str, *columns: str) -> list[Row]:
+        return [{c.replace("_", " "): row[c] for c in columns} for row in self.read(name)]
+
+    def fill(self, page: str) -> str:
+        """A block that opens with `<!-- paper 5class -->` gets `self.paper("5class")`."""
+
+        def table(found: re.Match[str]) -> str:
+            name, *arguments = found[2].split()
+            rows: Callable[..., list[Row]] = getattr(self, name)
+            return f"{found[1]}\n{_markdown(rows(*arguments))}\n{found[3]}"
+
+        return _BLOCK.sub(table, page)
+
+
+def write_pages() -> None:
+    for page in PAGES:
+        page.write_text(Tables(RESULTS).fill(page.read_text("utf-8")), "utf-8")
+
+
+def with_intervals(summary: dict[str, Any], *names: str) -> dict[str, object]:
+    """Columns for the named metrics, and then for the ends of their intervals."""
+    columns = {name: summary[name] for name in names}
+    for name in names:
+        columns[f"{name}_low"], columns[f"{name}_high"] = summary["intervals"][name]
+    return {name: round(value, 4) for name, value in columns.items()}
+
+
+def record(path: Path, rows: list[dict[str, object]], *key: str) -> None:
+    """Adds rows to a results file, in place of those with the same `key` columns."""
+    # As text, a negative number would be taken for a formula, and get a leading quote.
+    earlier = [
+        {name: float(cell) if _NEGATIVE.fullmatch(cell) else cell for name, cell in row.items()}
+        for row in (read_csv(path) if path.exists() else [])
+    ]
+    merged: list[Mapping[str, object]] = [*earlier, *rows]
+    write_csv(path, {tuple(str(row[name]) for name in key): row for row in merged}.values())
+    if path.parent == RESULTS:
+        write_pages()
+
+
+if __name__ == "__main__":
+    write_pages()
