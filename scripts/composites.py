@@ -1,0 +1,20 @@
+"""Stand-ins for full bilateral films, made of two kneeKL224 crops."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+
+def bilateral(
+    crops: list[NDArray[np.uint8]], height: int, rng: np.random.Generator
+) -> NDArray[np.uint8]:
+    """A film of 43 x 35 cm, with each crop at a random size and place in its half."""
+    width = round(height * 43 / 35)
+    film, level = np.zeros((height, width), np.uint8), rng.uniform(0.4, 0.6)
+    for crop, centre in zip(crops, (0.27, 0.73), strict=True):
+        side = round(width * rng.uniform(0.24, 0.32))
+        left = round(width * (centre + rng.uniform(-0.04, 0.04)) - side / 2)
+        top = round(height * (level + rng.uniform(-0.03, 0.03)) - side / 2)
+        knee = cv2.resize(crop, (side, side), interpolation=cv2.INTER_CUBIC)
+        film[:, left : left + side] = np.pad(knee, ((top, height - top - side), (0, 0)), "edge")
+    return film

@@ -1,0 +1,64 @@
+import shutil
+from statistics import fmean
+
+import pytest
+import reproduce
+import tables
+
+from kneeoa.spreadsheet import read_csv
+from tests.support import kneeoa, metrics, tiny
+
+
+@pytest.fixture
+def work(knees, tmp_path, monkeypatch):
+    monkeypatch.setenv("KNEEOA_DATA", str(knees))
+    monkeypatch.setattr(reproduce, "train", lambda arguments: kneeoa("train", *arguments))
+    monkeypatch.setattr(reproduce, "TASKS", ("5class", "2class"))
+    monkeypatch.setattr("kneeoa.evaluation.compare.compare", lambda *_: 0)
+    shutil.copy(tables.RESULTS / "published.csv", tmp_path)
+    changes = tiny("data.framing=whole", "data.per_grade=8")
+    return reproduce.Reproduction(tmp_path / "runs", tmp_path, "none", "0", changes)
+
+
+def test_an_ablation_row_is_paired_with_the_default_and_resumes(work, tmp_path):
+    work.step("no-front-end")
+    first = (done := tmp_path / "runs/ablation/default/seed-0/0/metrics.json").stat().st_mtime_ns
+    work.seeds = "0,1"
+    work.step("no-front-end")
+    assert done.stat().st_mtime_ns == first
+    (row,) = read_csv(tmp_path / "ablation.csv")
+    ours, theirs = (
+        fmean(metrics(run)["val"]["accuracy"] for run in tmp_path.glob(f"runs/*/{name}/*/0"))
+        for name in ("no-front-end", "default")
+    )
+    assert float(row["accuracy_delta"]) == pytest.approx(ours - theirs, abs=1e-4)
+    assert row["seeds"] == "0 1" and "model.front_end=false" in row["command"]
+    assert tables.Tables(tmp_path).ablation("ablation")[0]["accuracy"].startswith(f"{ours:.3f}")
+    work.changes.append("optim.lr=0.1")
+    with pytest.raises(SystemExit, match="other settings"):
+        work.step("default")
+
+
+def test_the_comparators_answer_every_task(work, tmp_path):
+    work.step("resnet34")
+    work.step("classical")
+    rows = {(row["method"], row["task"]): row for row in read_csv(tmp_path / "paper.csv")}
+    assert len(rows) == 6
+    run = metrics(tmp_path / "runs/paper/resnet34-5class/0")["test"]
+    assert float(rows["resnet34", "5class"]["f1"]) == pytest.approx(run["f1"], abs=1e-4)
+    assert float(rows["cnn-hog-lbp-svm", "2class"]["qwk"]) > 0.3
+    shown = [row["accuracy"] for row in tables.Tables(tmp_path).paper("2class")]
+    assert shown.count("not run") == 3
+
+
+def test_earlier_rows_keep_their_numbers(tmp_path):
+    for name in "aba":
+        tables.record(tmp_path / "rows.csv", [{"name": name, "delta": -0.5}], "name")
+    assert (tmp_path / "rows.csv").read_text().split() == ["name,delta", "a,-0.5", "b,-0.5"]
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_the_docs_show_the_results_files(page):
+    text = page.read_text("utf-8")
+    assert "<!-- /table -->" in text
+    assert tables.Tables(tables.RESULTS).fill(text) == text, "run python scripts/tables.py"
