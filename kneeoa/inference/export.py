@@ -34,7 +34,9 @@ class _WholeModel(nn.Module):
         pixels, rank = image.flatten(1), self.how.size**2 // TAIL + 1
         low, high = (pixels.topk(rank, largest=end)[0][:, -1, None, None] for end in (False, True))
         band = image[:, self.how.rows[0] : self.how.rows[1]]
-        band = ((band - low) * (255 / (high - low))).clamp(0, 255).round()[:, None]
+        # torch's 255 / x multiplies by a reciprocal, which would round halves otherwise.
+        scale = torch.full_like(low, 255) / (high - low)
+        band = ((band - low) * scale).clamp(0, 255).round()[:, None]
         centred = band - band.mean((2, 3), keepdim=True)
         given = centred / centred.square().mean((2, 3), keepdim=True).sqrt().clamp_min(1e-3)
         logits = self.network(given)

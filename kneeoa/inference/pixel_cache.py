@@ -26,7 +26,7 @@ from kneeoa.storage import cache_folder, replacing
 from kneeoa.terminal import progress
 
 # Part of every key: raise it when decoding, locating, fitting or the facts change.
-_VERSION = 2
+_VERSION = 3
 _KEEP_SECONDS = 30 * 24 * 3600
 _FACTS = np.dtype(
     [

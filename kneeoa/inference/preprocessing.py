@@ -87,10 +87,13 @@ class Preprocessing:
         else:
             part, padding = self._shrink(image)
         low, high = require_content(image, part)
-        part = np.clip((part - low) * (255 / (high - low)), 0, 255)
-        negative = knee.negative if knee else is_negative(part)
-        levels = np.rint(255 - part if negative and self.fix_negatives else part).astype(np.uint8)
-        return np.pad(levels, padding), negative
+        scale = 255 / (high - low)
+        levels = np.clip((part - low) * scale, 0, 255)
+        negative = knee.negative if knee else is_negative(levels)
+        if negative and self.fix_negatives:
+            # Not 255 - levels, whose halves would round the other way than the positive's.
+            levels = np.clip((high - part) * scale, 0, 255)
+        return np.pad(np.rint(levels).astype(np.uint8), padding), negative
 
     def band(self, square: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return square[self.rows[0] : self.rows[1]]

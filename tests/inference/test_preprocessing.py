@@ -17,6 +17,11 @@ def test_a_negative_becomes_its_positive_even_inside_a_white_frame():
         assert np.abs(positive.astype(int) - turned).max() <= 1
 
 
+def test_halves_round_alike_in_a_negative():
+    image = knee(size=64).clip(40, 142).astype(np.float32)  # A grey level becomes 2.5.
+    assert np.array_equal(BAND.fit(image)[0], BAND.fit(255 - image)[0])
+
+
 @pytest.mark.parametrize(("height", "width"), [(400, 100), (100, 400), (162, 300)])
 def test_other_shapes_stay_whole_and_undistorted(height, width):
     image = np.zeros((height, width), np.float32)
