@@ -50,9 +50,15 @@ def write_csv(path: Path, rows: Iterable[Row], synthetic: bool = False) -> None:
 def growing_csv(path: Path, synthetic: bool = False) -> Iterator[Callable[[Row], None]]:
     """Yields a function that writes one row to disk, into a file that only its owner can read."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb", buffering=0) as file:
+    with path.open("wb") as file:
         path.chmod(0o600)
-        yield _row_writer(file, synthetic)
+        buffer = _row_writer(file, synthetic)
+
+        def write(row: Row) -> None:
+            buffer(row)
+            file.flush()
+
+        yield write
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

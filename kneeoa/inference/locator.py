@@ -159,8 +159,12 @@ class Locator:
         return [Knee(frame, frames[frame], _half(frame, width)) for frame in sorted(frames)]
 
 
-@cache
 def shipped_locator(precision: str = "fp32") -> Locator:
+    return _compiled(precision)  # A cache would keep the default and a spelled-out fp32 apart.
+
+
+@cache
+def _compiled(precision: str) -> Locator:
     from kneeoa.inference.runtime import Graph
 
     return Locator(Graph(GRAPH, load_file(WEIGHTS), precision))

@@ -28,15 +28,13 @@ def _commit() -> str | None:
 
 
 def hardware(device: str) -> str:
+    import torch
+
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     cpu = f"{names[0] if names else platform.machine()}, {usable_cores()} cores"
-    if device != "cuda":
-        return cpu
-    import torch
-
-    return f"{torch.cuda.get_device_name()}; {cpu}"
+    return f"{torch.cuda.get_device_name()}; {cpu}" if device == "cuda" else cpu
 
 
 def environment(device: str) -> dict[str, Any]:
