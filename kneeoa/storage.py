@@ -38,6 +38,16 @@ def output_folder(path: Path, command: str, flag: str = "--out") -> Path:
     return path
 
 
+def require_replaceable(out: Path, mark: bytes, kind: str) -> None:
+    """An earlier result, known by a `mark` near its start, may be replaced; no other file may."""
+    if out.exists() and not out.is_file():
+        raise UserError(f"{out} is not an ordinary file. Give --out the name of {kind} to write.")
+    if out.exists() and out.stat().st_size:
+        with out.open("rb") as file:
+            if mark not in file.read(32):
+                raise UserError(f"{out} exists and is not {kind} of kneeoa's. Name another --out.")
+
+
 def shareable(*paths: Path) -> None:
     """Lets a copy of these files be read by others. Files are otherwise their owner's alone."""
     for path in paths:

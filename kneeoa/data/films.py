@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
+from kneeoa.data.files import has_picture_suffix
 from kneeoa.data.records import Record
 from kneeoa.errors import UserError, listing
 
@@ -25,6 +27,15 @@ class Tags:
     date: str = ""
     unusable: str = ""  # why this is not a frontal knee radiograph
     right_knee_on: str = ""  # the place of the patient's right knee in a film of both
+
+
+def tags_of(path: Path) -> Tags | None:
+    """None for a file without tags."""
+    if has_picture_suffix(path):
+        return None
+    from kneeoa.data.dicom import read_tags  # pydicom is slow to import.
+
+    return read_tags(path)
 
 
 def side_at(place: str, tags: Tags) -> str:

@@ -4,8 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from kneeoa.data.files import has_picture_suffix
-from kneeoa.data.films import Tags, place_of
+from kneeoa.data.films import Tags, place_of, tags_of
 from kneeoa.data.labels import id_key, parse_side
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
@@ -53,16 +52,13 @@ def identify(collection: Collection, pattern: str | None, right_knee_on: str | N
     root = collection.source if collection.source.is_dir() else collection.source.parent
     kept, unmatched, tagged = [], list[Path](), []
     for record in collection.records:
-        path, tags = record.path, Tags()
+        path, tags = record.path, tags_of(record.path)
         if pattern:
             inside = path.relative_to(root) if path.is_relative_to(root) else path
             texts = (path.stem, path.name, inside.as_posix())
             if not _apply_name(record, re.compile(pattern), *texts) and not record.patient:
                 unmatched.append(path)
-        if not has_picture_suffix(path):
-            from kneeoa.data import dicom
-
-            tags = dicom.read_tags(path) or tags
+        if tags:
             if tags.unusable:
                 collection.left_out[tags.unusable].append(str(record))
                 continue
@@ -71,7 +67,7 @@ def identify(collection: Collection, pattern: str | None, right_knee_on: str | N
             record.side = record.side or tags.side
             record.visit = record.visit or tags.date
         _apply_name(record, OAI_NAME, path.stem)
-        record.place = place_of(record.side, tags.right_knee_on or right_knee_on or "")
+        record.place = place_of(record.side, (tags and tags.right_knee_on) or right_knee_on or "")
         kept.append(record)
     if unmatched:
         raise UserError(

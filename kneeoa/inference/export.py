@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from kneeoa.errors import UserError
 from kneeoa.inference.preprocessing import TAIL, Preprocessing
 from kneeoa.models.bundle import Bundle, load_bundle
-from kneeoa.storage import shareable, write_bytes
+from kneeoa.storage import require_replaceable, shareable, write_bytes
 from kneeoa.tasks import Task, load_task
 
 _PRODUCER = "kneeoa"
@@ -60,12 +60,9 @@ def to_onnx(network: nn.Module, example: Tensor, **options: Any) -> onnx.ModelPr
 
 
 def export(model: Path, task_name: str | None, out: Path) -> None:
-    if out.suffix != ".onnx" or out.is_dir():
+    if out.suffix != ".onnx":
         raise UserError(f"Give --out a file name that ends in .onnx, not {out}.")
-    if out.exists() and out.stat().st_size:
-        with out.open("rb") as file:
-            if _PRODUCER.encode() not in file.read(32):
-                raise UserError(f"{out} exists and is not kneeoa's. Name another --out.")
+    require_replaceable(out, _PRODUCER.encode(), "an ONNX file")
     bundle = load_bundle(model)
     task = load_task(task_name) if task_name else bundle.task
     whole = _WholeModel(bundle, task)

@@ -9,8 +9,8 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from kneeoa.data.files import has_picture_suffix, is_image, walk
-from kneeoa.data.films import PLACES, Tags, side_at
+from kneeoa.data.files import is_image, walk
+from kneeoa.data.films import PLACES, Tags, side_at, tags_of
 from kneeoa.data.images import ImageError, read_image
 from kneeoa.errors import UserError
 from kneeoa.inference.boxes import Box, Knee
@@ -56,14 +56,6 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
     return found
 
 
-def _tags(path: Path) -> Tags:
-    if has_picture_suffix(path):
-        return Tags()
-    from kneeoa.data.dicom import read_tags
-
-    return read_tags(path) or Tags()
-
-
 def _square(image: NDArray[np.float32], grade: Grade, how: Preprocessing) -> NDArray[np.uint8]:
     """In an ensemble, a model that does not locate gets the whole picture, if it has one knee."""
     return how.fit(image, grade.located if grade.place or how.needs_locator(image) else None)[0]
@@ -107,7 +99,7 @@ class Grader:
 
     def _prepare(self, path: Path, watch: Watcher) -> list[tuple[Grade, list[NDArray[np.uint8]]]]:
         """Each knee, with its square for each model."""
-        if (tags := _tags(path)).unusable:
+        if (tags := tags_of(path) or Tags()).unusable:
             return [(Grade(path, f"{tags.unusable}: only frontal knee radiographs are graded"), [])]
         try:
             watch(path, image := read_image(path))

@@ -7,22 +7,11 @@ from pathlib import Path
 from kneeoa.errors import UserError, listing
 from kneeoa.inference.grader import Grade, Grader, find_images
 from kneeoa.spreadsheet import growing_csv
+from kneeoa.storage import require_replaceable
 from kneeoa.terminal import progress
 
 _EDGES = ("box_left", "box_top", "box_right", "box_bottom")
 _FEW = 5
-
-
-def _require_replaceable(out: Path) -> None:
-    """An earlier grades file may be replaced; a label table or an image may not."""
-    if out.exists() and not out.is_file():
-        raise UserError(
-            f"{out} is not an ordinary file. Give --out a file name, such as grades.csv."
-        )
-    if out.exists() and out.stat().st_size:
-        with out.open("rb") as file:
-            if not file.read(64).startswith(b"path,prediction,class,"):
-                raise UserError(f"{out} exists and is not a grades file. Name another --out.")
 
 
 def _row(grade: Grade, classes: int) -> dict[str, object]:
@@ -43,7 +32,7 @@ def predict(
     paths: Sequence[Path], load: Callable[[], Grader], out: Path, heatmaps: Path | None
 ) -> None:
     """Writes a row for every knee as it comes, then raises UserError if some files got no grade."""
-    _require_replaceable(out)
+    require_replaceable(out, b"path,prediction,class,", "a grades file")
     files, pictures = find_images(paths), None
     grader, failures, knees = load(), [], 0
     if heatmaps:
