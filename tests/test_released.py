@@ -11,11 +11,14 @@ from kneeoa import Grader
 from kneeoa.spreadsheet import read_csv
 from tests.support import film, knee, kneeoa, metrics, same_weights, sweep
 
+THEN = ("data.framing=whole", "stopping.macro.window=null")  # what the defaults meant
+
 
 def as_released(run):
     config = yaml.safe_load((run / "config.yaml").read_text())
     del config["data"]["right_knee_on"], config["data"]["augment"]["look"]
     del config["model"]["mirror"]
+    del config["stopping"]["macro"]["window"]
     config["stopping"]["macro"]["max_batch_size"] = 24
     (run / "config.yaml").write_text(yaml.safe_dump(config))
     card = json.loads((run / "model/model.json").read_text())
@@ -30,11 +33,11 @@ def as_released(run):
 @pytest.fixture(scope="module")
 def released(knees, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released") / "sweep"
-    assert sweep(folder, f"data.source={knees}", "data.framing=whole") == 0
+    assert sweep(folder, f"data.source={knees}", *THEN) == 0
     shutil.copytree(folder / "0", folder.with_name("today"))
     record = json.loads((folder / "sweep.json").read_text())
-    record["arguments"].remove("data.framing=whole")  # what auto meant for this data
-    (folder / "sweep.json").write_text(json.dumps(record))
+    record["arguments"] = [item for item in record["arguments"] if item not in THEN]
+    (folder / "sweep.json").write_text(json.dumps({**record, "format_version": 1}))
     return as_released(folder / "0")
 
 

@@ -17,5 +17,6 @@ optim:
   cooldown: 1.0
 stopping:
   macro:
+    window: null
     tolerance: 0.12
     confirm: 1

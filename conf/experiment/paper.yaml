@@ -21,5 +21,6 @@ loss:
   label_smoothing: 0.0
 stopping:
   macro:
+    window: null
     confirm: 3
     batch_growth: 1.0

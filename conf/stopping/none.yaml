@@ -5,6 +5,7 @@ static_patience: null
 macro:
   enabled: false
   warmup: 1 # the epoch whose score starts the series
+  window: 8 # earlier changes that Patience averages; null is Eq. 5 as written
   tolerance: 0.005 # an epoch stalls when Patience >= -tolerance
   confirm: 2 # stalls that make a plateau
   batch_growth: 1.5 # on a stall that does not yet confirm one

@@ -117,7 +117,7 @@ def learning(history: History, measure: str, best_epoch: int) -> Axes:
 
 
 def patience(history: History) -> Axes:
-    axes, epochs = _axes("Epoch", "Macro Patience (Eq. 5)"), np.array(_column(history, "epoch"))
+    axes, epochs = _axes("Epoch", "Macro Patience"), np.array(_column(history, "epoch"))
     values, decisions = np.array(_column(history, "patience")), [r["decision"] for r in history]
     axes.plot(epochs, values, marker=".", label="Patience")
     axes.axhline(0, **_GUIDE)

@@ -6,8 +6,10 @@ from typing import Any
 def _stopping(c: dict[str, Any]) -> str:
     rules = []
     if c["stopping.macro.enabled"]:
+        window = c["stopping.macro.window"]
         rules.append(
-            f"macro controller (tolerance {c['stopping.macro.tolerance']:g}, "
+            f"macro controller ({f'window {window}' if window else 'Eq. 5'}, "
+            f"tolerance {c['stopping.macro.tolerance']:g}, "
             f"{c['stopping.macro.confirm']} stalls, warm-up {c['stopping.macro.warmup']}, batch "
             f"growth {c['stopping.macro.batch_growth']:g})"
         )

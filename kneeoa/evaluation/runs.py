@@ -17,11 +17,12 @@ CONFIG_FILE, RECORD_FILE, HISTORY_FILE = "config.yaml", "run.json", "history.csv
 METRICS_FILE, PREDICTIONS_FILE, FAILURE_FILE = "metrics.json", "predictions.csv", "failure.json"
 # In the name of a sweep's job whose config or data has changed since it ran.
 SUPERSEDED = ".superseded-"
-# Settings that the config of a run stored by 0.1 lacks, at the values with which it behaved.
-_SINCE_0_1 = {
+# Settings that a run stored by an earlier release may lack, at the values with which it behaved.
+_LATER_SETTINGS = {
     "data.right_knee_on": None,
     "data.augment.look": 0.0,
     "model.mirror": False,
+    "stopping.macro.window": None,
 }
 
 
@@ -38,7 +39,7 @@ def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def read_config(folder: Path) -> dict[str, Any]:
     try:
         config = dict(yaml.safe_load((folder / CONFIG_FILE).read_bytes()))
-        for key, value in _SINCE_0_1.items():
+        for key, value in _LATER_SETTINGS.items():
             *groups, name = key.split(".")
             reduce(getitem, groups, config).setdefault(name, value)
     except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:

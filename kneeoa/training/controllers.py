@@ -11,9 +11,15 @@ Verdict = Literal["warm-up", "gaining", "rebound", "stalled", "plateau"]
 
 @dataclass
 class Patience:
-    """Follows a series in which lower is better. Negative means that training still gains."""
+    """Follows a series in which lower is better. Negative means that training still gains.
+
+    Eq. 5 divides by the length of the series, so any steady gain shrinks towards zero in time.
+    With a `window`, only that many earlier ε count and the divisor stays 2: the value is then
+    the recent change per step.
+    """
 
     series: list[float] = field(default_factory=list)
+    window: int | None = None
 
     @property
     def changes(self) -> list[float]:
@@ -26,7 +32,10 @@ class Patience:
         if len(self.series) < 2:
             return None
         *earlier, latest = self.changes
-        return ((fmean(earlier) if earlier else 0.0) + latest) / len(self.series)
+        earlier, divisor = (
+            (earlier[-self.window :], 2) if self.window else (earlier, len(self.series))
+        )
+        return ((fmean(earlier) if earlier else 0.0) + latest) / divisor
 
     def observe(self, measure: float) -> float | None:
         self.series.append(measure)
@@ -42,17 +51,19 @@ class Macro:
         tolerance: An epoch stalls when Patience >= -tolerance.
         confirm: Stalls that make a plateau. Only a clear gain to a new best clears the count,
             so the recovery from one bad epoch does not pass for progress.
+        window: How many earlier changes Patience averages; None is Eq. 5 as written.
     """
 
     warmup: int = 1
     tolerance: float = 0.005
     confirm: int = 2
+    window: int | None = 8
     scores: list[float] = field(default_factory=list, init=False)
     stalls: int = field(default=0, init=False)
 
     @property
     def patience(self) -> float | None:
-        return Patience(self.scores[self.warmup - 1 :]).value
+        return Patience(self.scores[self.warmup - 1 :], self.window).value
 
     def observe(self, score: float) -> Verdict:
         """Takes an epoch's validation score, lower being better."""

@@ -44,7 +44,9 @@ def _adaptive_stopping(
     mode: Literal["min", "max"] = "min" if rules.monitor == "loss" else "max"
     probing = micro.enabled and micro.watch == "val"
     return AdaptiveStopping(
-        Macro(macro.warmup, macro.tolerance, macro.confirm) if macro.enabled else None,
+        Macro(macro.warmup, macro.tolerance, macro.confirm, macro.window)
+        if macro.enabled
+        else None,
         Micro(micro.interval, micro.min_share, micro.evidence) if micro.enabled else None,
         monitor=f"val_{rules.monitor}",
         mode=mode,

@@ -96,6 +96,7 @@ class LossSettings(Options):
 class MacroSettings(Options):
     enabled: bool
     warmup: Count
+    window: Count | None
     tolerance: Amount
     confirm: Count
     batch_growth: Annotated[float, Field(ge=1)]

@@ -20,7 +20,7 @@ from kneeoa.training.overrides import quoted
 from kneeoa.training.run import still_matches, train
 from kneeoa.training.settings import parse_settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SWEEP_FILE = "sweep.json"
 _WORST_QWK = -1.0
 
@@ -60,6 +60,8 @@ def restore_command(path: Path) -> list[str]:
         os.environ["KNEEOA_DATA"] = record["KNEEOA_DATA"]
     SweepRecorder.folder = path
     others = [item for item in record["arguments"] if not item.startswith("hydra.sweep.dir=")]
+    if record["format_version"] == 1:  # Its jobs keep the stopping rule that they began with.
+        others.append("stopping.macro.window=null")
     return [*others, f"hydra.sweep.dir={quoted(str(path))}"]
 
 

@@ -10,7 +10,10 @@ from kneeoa.training.controllers import Macro, Micro, Patience
 from kneeoa.training.gce import GradualCrossEntropy
 
 losses = st.lists(st.integers(0, 640).map(lambda n: n / 64), min_size=1, max_size=30)
-rules = st.builds(Macro, st.integers(1, 4), st.sampled_from([0.003, 0.03]), st.integers(1, 3))
+windows = st.sampled_from([None, 1, 8])
+rules = st.builds(
+    Macro, st.integers(1, 4), st.sampled_from([0.003, 0.03]), st.integers(1, 3), windows
+)
 
 
 def stop(macro, scores):
@@ -24,6 +27,16 @@ def test_eq_5_and_6():
     assert patience.changes == pytest.approx([-0.4, -0.1, 0.25])
     # The last setback equals the average gain before it.
     assert values == [None, pytest.approx(-0.2), pytest.approx(-0.5 / 3), pytest.approx(0)]
+
+
+def test_a_window_gives_the_recent_change_per_step():
+    assert Patience([9, 1.0, 0.9, 0.6, 0.5], window=2).value == pytest.approx((-0.2 - 0.1) / 2)
+
+
+def test_eq_5_ends_a_slow_steady_gain_and_the_default_rule_follows_it():
+    scores = [1 - 0.012 * min(epoch, 30) for epoch in range(60)]
+    assert stop(Macro(window=None), scores) == 6
+    assert stop(Macro(), scores) == 35  # four epochs after the last gain
 
 
 @given(rules, losses)
@@ -47,7 +60,7 @@ def test_the_level_of_the_loss_does_not_matter(scores, shift):
 
 
 def test_one_bad_epoch_is_no_plateau_and_its_recovery_no_gain():
-    macro = Macro(confirm=2)
+    macro = Macro(confirm=2, window=None)
     verdicts = [macro.observe(score) for score in (1.0, 0.9, 1.3, 0.95, 0.8, 0.9, 0.92)]
     assert " ".join(verdicts) == "warm-up gaining stalled rebound gaining stalled plateau"
 
