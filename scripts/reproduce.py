@@ -32,21 +32,27 @@ TASKS = ("5class", "3class", "2class")
 # [29] watches validation accuracy with a patience of 50.
 RESNET = "model.weights=resnet34.a1_in1k stopping.monitor=accuracy stopping.static_patience=50"
 SMALL = "model.weights=resnet18.a1_in1k data.size=112 test=false report.pages=false"
-# The default recipe with one factor changed. Every rule gets the same cool-down and averaging.
-ABLATIONS = {
+FIXED = "stopping=none trainer.max_epochs=20"
+# The default recipe under each stopping rule. Every rule gets the same cool-down and averaging.
+RULES = {
     "default": "",
+    "eq-5-as-written": "stopping.macro.window=null",
     "patience-3": "stopping=static",
     "patience-10": "stopping=static stopping.static_patience=10",
-    "fixed-epochs": "stopping=none trainer.max_epochs=20",
+    "fixed-epochs": FIXED,
     "macro-only": "stopping=macro",
-    "micro-only": "stopping=micro trainer.max_epochs=20",
     "no-batch-growth": "stopping.macro.batch_growth=1",
     "micro-on-validation": "stopping.micro.watch=val",
-    "delta-gradient": "loss.gradient=delta",
-    "no-front-end": "model.front_end=false",
-    "front-end-at-full-rate": "optim.front_end_rate=1",
-    "balanced": "data.per_grade=1156",  # a fifth of the training split, so a pass stays as long
 }
+# These change one factor of fixed-epochs, so that the luck of the stop does not drown its effect.
+PARTS = {
+    "micro-only": "stopping=micro trainer.max_epochs=20",
+    "delta-gradient": f"{FIXED} loss.gradient=delta",
+    "no-front-end": f"{FIXED} model.front_end=false",
+    "front-end-at-full-rate": f"{FIXED} optim.front_end_rate=1",
+    "balanced": f"{FIXED} data.per_grade=1156",  # a fifth of the training split: as long a pass
+}
+ABLATIONS = RULES | PARTS
 # The stopping target again, on seeds that had no part in choosing the rule.
 CONFIRMATION, FRESH_SEEDS = ("default", "patience-10"), "10,11,12"
 METHODS = ("adaptive", "standard", "resnet34", "classical")
@@ -80,10 +86,10 @@ def _origin(run: Run) -> Row:
     }
 
 
-def _ablation_row(name: str, variant: Variant, default: Variant) -> Row:
+def _ablation_row(variant: Variant, base: Variant) -> Row:
     runs = variant.runs
-    row: Row = {"variant": name, "seeds": " ".join(str(run.settings["seed"]) for run in runs)}
-    paired = paired_differences(variant, default, "val", ("qwk", "accuracy"))
+    row: Row = {"seeds": " ".join(str(run.settings["seed"]) for run in runs)}
+    paired = paired_differences(variant, base, "val", ("qwk", "accuracy"))
     for metric, (difference, bounds) in paired.items():
         values, (low, high) = variant.values("val", metric), bounds or (0, 0)
         row |= {metric: fmean(values), f"{metric}_sd": stdev(values) if values[1:] else ""}
@@ -128,10 +134,10 @@ class Reproduction:
         return Variant([run for runs in sweeps for run in runs])
 
     def ablate(self, name: str, file: str = "ablation", seeds: str = "") -> None:
-        default, variant = (self._variant(file, n, seeds or self.seeds) for n in ("default", name))
-        tables.record(
-            self.results / f"{file}.csv", [_ablation_row(name, variant, default)], "variant"
-        )
+        against = "fixed-epochs" if name in PARTS else "default"
+        base, variant = (self._variant(file, n, seeds or self.seeds) for n in (against, name))
+        row = {"variant": name, "against": against, **_ablation_row(variant, base)}
+        tables.record(self.results / f"{file}.csv", [row], "variant")
 
     def paper_run(self, method: str, task: str) -> Run:
         """As in the paper, the other methods get at most the adaptive run's epochs."""

@@ -74,7 +74,7 @@ class Tables:
             for method, title in _METHODS.items()
         ]
 
-    def ablation(self, name: str) -> list[Row]:
+    def ablation(self, name: str, against: str = "default") -> list[Row]:
         def spread(row: Row, metric: str) -> str:
             sd = row[f"{metric}_sd"]
             return f"{float(row[metric]):.3f}" + (f" ± {float(sd):.3f}" if sd else "")
@@ -83,7 +83,7 @@ class Tables:
             ends = (float(row[f"{metric}_{end}"]) for end in ("delta", "low", "high"))
             return "{:+.3f} [{:+.3f}, {:+.3f}]".format(*ends) * (row["variant"] != "default")
 
-        rows = self.read(name)
+        rows = [row for row in self.read(name) if row["against"] == against]
         default = next((float(row["examples"]) for row in rows if row["variant"] == "default"), 0)
         return [
             {
@@ -96,8 +96,8 @@ class Tables:
                 "epochs": f"{float(row['epochs']):.1f}",
                 "cut short": f"{float(row['epochs_cut']):.1f}",
                 "examples": _count(row, "examples"),
-                "default's share": f"{default / float(row['examples']):.2f}" if default else "",
             }
+            | ({"default's share": f"{default / float(row['examples']):.2f}"} if default else {})
             for row in rows
         ]
 

@@ -20,23 +20,26 @@ def work(knees, tmp_path, monkeypatch):
     return reproduce.Reproduction(tmp_path / "runs", tmp_path, "none", "0", changes)
 
 
-def test_an_ablation_row_is_paired_with_the_default_and_resumes(work, tmp_path):
+def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path):
     work.step("no-front-end")
-    first = (done := tmp_path / "runs/ablation/default/seed-0/0/metrics.json").stat().st_mtime_ns
+    first = (
+        (done := tmp_path / "runs/ablation/fixed-epochs/seed-0/0/metrics.json").stat().st_mtime_ns
+    )
     work.seeds = "0,1"
     work.step("no-front-end")
     assert done.stat().st_mtime_ns == first
     (row,) = read_csv(tmp_path / "ablation.csv")
     ours, theirs = (
         fmean(metrics(run)["val"]["accuracy"] for run in tmp_path.glob(f"runs/*/{name}/*/0"))
-        for name in ("no-front-end", "default")
+        for name in ("no-front-end", "fixed-epochs")
     )
     assert float(row["accuracy_delta"]) == pytest.approx(ours - theirs, abs=1e-4)
     assert row["seeds"] == "0 1" and "model.front_end=false" in row["command"]
-    assert tables.Tables(tmp_path).ablation("ablation")[0]["accuracy"].startswith(f"{ours:.3f}")
+    (shown,) = tables.Tables(tmp_path).ablation("ablation", "fixed-epochs")
+    assert shown["accuracy"].startswith(f"{ours:.3f}")
     work.changes.append("optim.lr=0.1")
     with pytest.raises(SystemExit, match="other settings"):
-        work.step("default")
+        work.step("no-front-end")
 
 
 def test_the_comparators_answer_every_task(work, tmp_path):
