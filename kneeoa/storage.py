@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,13 +39,13 @@ def output_folder(path: Path, command: str, flag: str = "--out") -> Path:
     return path
 
 
-def require_replaceable(out: Path, mark: bytes, kind: str) -> None:
-    """An earlier result, known by a `mark` near its start, may be replaced; no other file may."""
+def require_replaceable(out: Path, start: bytes, kind: str) -> None:
+    """An earlier result, whose first bytes match the pattern `start`, may be replaced; no other."""
     if out.exists() and not out.is_file():
         raise UserError(f"{out} is not an ordinary file. Give --out the name of {kind} to write.")
     if out.exists() and out.stat().st_size:
         with out.open("rb") as file:
-            if mark not in file.read(32):
+            if not re.match(start, file.read(64), re.DOTALL):
                 raise UserError(f"{out} exists and is not {kind} of kneeoa's. Name another --out.")
 
 

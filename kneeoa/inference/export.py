@@ -62,7 +62,7 @@ def to_onnx(network: nn.Module, example: Tensor, **options: Any) -> onnx.ModelPr
 def export(model: Path, task_name: str | None, out: Path) -> None:
     if out.suffix != ".onnx":
         raise UserError(f"Give --out a file name that ends in .onnx, not {out}.")
-    require_replaceable(out, _PRODUCER.encode(), "an ONNX file")
+    require_replaceable(out, b".{4}" + _PRODUCER.encode(), "an ONNX file")  # after the IR version
     bundle = load_bundle(model)
     task = load_task(task_name) if task_name else bundle.task
     whole = _WholeModel(bundle, task)

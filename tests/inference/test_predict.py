@@ -50,10 +50,11 @@ def test_rows_are_on_disk_as_they_come(run, knees, tmp_path, monkeypatch, capsys
     assert (len(read_csv(out)), out.stat().st_mode & 0o777) == (3, 0o600)
 
 
-def test_out_never_replaces_another_file(run, knees, tmp_path):
-    (tmp_path / "labels.csv").write_text("path,KL\n")
+@pytest.mark.parametrize("header", ["path,KL\n", "reader,path,prediction,class,p_0\n"])
+def test_out_never_replaces_another_file(header, run, knees, tmp_path):
+    (tmp_path / "labels.csv").write_text(header)
     assert kneeoa("predict", knees / "val", "--model", run, "--out", tmp_path / "labels.csv") == 1
-    assert (tmp_path / "labels.csv").read_text() == "path,KL\n"
+    assert (tmp_path / "labels.csv").read_text() == header
 
 
 def test_an_ensemble_averages_in_the_coarser_task(run, knees, tmp_path):
