@@ -1,6 +1,6 @@
 """What a film says of itself, and which of its two knees is whose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,9 +51,16 @@ def place_of(side: str, right_knee_on: str) -> str:
     return next((place for place in PLACES[2] if side and side_at(place, tags) == side), "")
 
 
-def is_other_knee(half: str, record: Record) -> bool:
-    """Whether the only knee found lies in the half of the picture that is the other side's."""
-    return {half, record.place} == {*PLACES[2]}
+def labelled_knees(record: Record, halves: Sequence[str]) -> list[int]:
+    """Which of the knees found, each given by its half of the picture, a label may be for.
+
+    A lone knee is not taken if the film is listed for both sides, or if it lies in the other
+    side's half.
+    """
+    if len(halves) == 2:
+        return [PLACES[2].index(record.place)] if record.place else [0, 1]
+    is_other = record.paired or {*halves, record.place} == {*PLACES[2]}
+    return [] if is_other else [*range(len(halves))]
 
 
 def require_places(records: Iterable[Record]) -> None:

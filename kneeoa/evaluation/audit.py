@@ -83,8 +83,7 @@ class Audit:
         return [index for index, record in enumerate(self.records) if record.split in splits]
 
     def is_gradable(self, index: int) -> bool:
-        """Whether the record's knee was found. One knee cannot be told to be the left or right."""
-        return self.pixels.knees[index] > self.records[index].paired
+        return self.pixels.knees[index] > 0
 
     def gradable(self, *splits: str) -> list[int]:
         return [index for index in self.indices(*splits) if self.is_gradable(index)]

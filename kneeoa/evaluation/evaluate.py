@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from kneeoa.data.duplicates import fingerprint
-from kneeoa.data.films import is_other_knee, require_one_knee_a_file, require_places
+from kneeoa.data.films import labelled_knees, require_one_knee_a_file, require_places
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.data.sources import read_source
@@ -56,11 +56,11 @@ def _grade_files(
 
 def _labelled_knee(record: Record, knees: list[Grade]) -> Grade:
     """The knee that a label is for: its side's, or the worse of two."""
-    only = knees[0]
-    half = only.located.half if only.located else ""
-    if len(knees) == 1 and only.probabilities and (record.paired or is_other_knee(half, record)):
+    if not knees[0].probabilities:
+        return knees[0]
+    halves = [knee.located.half if knee.located else "" for knee in knees]
+    if not (own := [knees[index] for index in labelled_knees(record, halves)]):
         return Grade(record.path, f"one knee found, which may not be side {record.side}")
-    own = [knee for knee in knees if knee.place == record.place] or knees
     # Of two with the same class, the one that leans higher.
     return max(own, key=lambda k: (k.prediction, sum(i * p for i, p in enumerate(k.probabilities))))
 

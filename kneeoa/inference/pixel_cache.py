@@ -15,10 +15,10 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from kneeoa.data.duplicates import SIGNATURE, fingerprint, signature
-from kneeoa.data.films import PLACES, is_other_knee
+from kneeoa.data.films import labelled_knees
 from kneeoa.data.images import ImageError, read_image
 from kneeoa.data.records import Record
-from kneeoa.inference.boxes import cut
+from kneeoa.inference.boxes import Knee, cut
 from kneeoa.inference.locator import WEIGHTS, NoKnee, shipped_locator
 from kneeoa.inference.parallel import threaded
 from kneeoa.inference.preprocessing import Preprocessing
@@ -26,7 +26,7 @@ from kneeoa.storage import cache_folder, replacing
 from kneeoa.terminal import progress
 
 # Part of every key: raise it when decoding, locating, fitting or the facts change.
-_VERSION = 3
+_VERSION = 4
 _KEEP_SECONDS = 30 * 24 * 3600
 _FACTS = np.dtype(
     [
@@ -46,7 +46,7 @@ def _digest(*parts: object) -> str:
 
 def _stamp(record: Record) -> str:
     """Changes with the file. The change time catches a copy that keeps size and date."""
-    name = str(record.path), record.place
+    name = str(record.path), record.place, record.paired
     try:
         stat = record.path.stat()
     except OSError:
@@ -80,29 +80,31 @@ class _Shard:
         return _Shard, (self.path, self.size)  # A spawned worker maps the file; it gets no copy.
 
 
+def _find(image: NDArray[np.float32], how: Preprocessing) -> Sequence[Knee | None]:
+    """An image that needs no locator is one knee, which has no box."""
+    try:
+        return shipped_locator().find(image) if how.needs_locator(image) else [None]
+    except NoKnee:
+        return []
+
+
 def _decode(record: Record, how: Preprocessing) -> tuple[NDArray[np.uint8], tuple[Any, ...]]:
     """The square is the record's knee, or the whole picture where that cannot be told."""
     try:
-        image, own, knees = read_image(record.path), None, 1
-        if how.needs_locator(image):
-            try:
-                knees = len(found := shipped_locator().find(image))
-                own = found[0]
-                if knees == 1 and is_other_knee(own.half, record):
-                    own, knees = None, 0
-            except NoKnee:
-                knees = 0
-            if knees == 2:
-                own = dict(zip(PLACES[2], found, strict=True)).get(record.place)
-        square, negative = how.fit(image, own)
+        found = _find(image := read_image(record.path), how)
+        own = labelled_knees(record, [knee.half if knee else "" for knee in found])
+        square, negative = how.fit(image, found[own[0]] if len(own) == 1 else None)
     except ImageError as error:
         blank = np.zeros((how.size,) * 2, np.uint8)
         return blank, ("", 0, False, 1, str(error).encode(errors="replace"))
-    # Full films from one machine share so much outline that their thumbnails would match.
-    is_small = own and math.prod(own.frame.size) < image.size / 5
-    shown = cut(image, own.frame, how.size)[0] if own and is_small else image
-    flipped = -1 if negative else 1
-    return square, (fingerprint(image), flipped * signature(shown), negative, knees, b"")
+    shown = image
+    if knee := found[own[0] if own else 0] if found else None:
+        negative = knee.negative
+        # Full films from one machine share so much outline that their thumbnails would match.
+        if math.prod(knee.frame.size) < image.size / 5:
+            shown = cut(image, knee.frame, how.size)[0]
+    detail = (-1 if negative else 1) * signature(shown)
+    return square, (fingerprint(image), detail, negative, len(found) if own else 0, b"")
 
 
 def _build(
@@ -178,7 +180,8 @@ class Pixels:
         self.fingerprints: list[str] = facts["fingerprint"].astype(str).tolist()
         self.signatures: NDArray[np.int8] = facts["signature"].copy()
         self.negatives: list[bool] = facts["negative"].tolist()
-        self.knees: list[int] = facts["knees"].tolist()  # 1 where the locator was not asked
+        # In each record's picture; 0 where the labelled one is not among them.
+        self.knees: list[int] = facts["knees"].tolist()
         self.problems = [problem.decode(errors="ignore") for problem in facts["problem"]]
 
     def __getitem__(self, index: int) -> NDArray[np.uint8]:

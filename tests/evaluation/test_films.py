@@ -39,15 +39,16 @@ def test_each_side_is_matched_to_its_knee(run, tmp_path, capsys):
     assert "needs the locator" in capsys.readouterr().err
 
 
-def test_a_label_never_goes_to_the_other_knee(run, tmp_path, capsys):
+@pytest.mark.parametrize("sides", [("R",), ("R", "L")])
+def test_a_label_never_goes_to_the_other_knee(sides, run, tmp_path, capsys):
     table = films(tmp_path, PatientOrientation=["L", "F"])
     only_left = film(np.full((9, 9), 12, np.uint8), knee(), size=(200, 400), side=128)[0]
     write_dicom(tmp_path / "0.dcm", only_left, PatientOrientation=["L", "F"])
-    write_csv(table, [row for row in read_csv(table) if row["side"] == "R"])
+    write_csv(table, [row for row in read_csv(table) if row["side"] in sides])
     assert kneeoa("audit", table, "--out", tmp_path / "audit") == 0
-    assert "labelled knee was not found: 1" in capsys.readouterr().out
+    assert f"labelled knee was not found: {len(sides)}" in capsys.readouterr().out
     assert kneeoa("evaluate", table, "--model", run, "--out", tmp_path / "out") == 0
-    assert metrics(tmp_path / "out")["test"]["turned_away"] == 1
+    assert metrics(tmp_path / "out")["test"]["turned_away"] == len(sides)
 
 
 def test_training_frames_the_knees_as_grading_does(tmp_path):
@@ -64,14 +65,18 @@ def test_training_frames_the_knees_as_grading_does(tmp_path):
     assert train(tmp_path / "whole", f"data.source={table}", "data.framing=whole") == 1
 
 
-def test_full_films_are_near_duplicates_by_their_knees(tmp_path):
+@pytest.mark.parametrize("count", [1, 2])
+def test_full_films_are_near_duplicates_by_their_knees(count, tmp_path):
     for n in range(20):
         (tmp_path / f"films/{n % 2}").mkdir(parents=True, exist_ok=True)
-        picture = np.pad(film(knee(n, n % 2))[0], 60, constant_values=255)
+        knees = (knee(n + 20 * i, n % 2) for i in range(count))
+        picture = np.pad(film(*knees)[0], 60, constant_values=255)
         Image.fromarray(picture).save(tmp_path / f"films/{n % 2}/{n}.png")
     Image.fromarray(picture).resize((1520, 1240)).save(tmp_path / "films/1/copy.jpg", quality=95)
-    assert kneeoa("audit", tmp_path / "films", "--out", tmp_path / "audit", "--labels=kl") == 0
-    (found,) = read_csv(tmp_path / "audit/findings.csv")
+    status = kneeoa("audit", tmp_path / "films", "--out", tmp_path / "audit", "--labels=kl")
+    assert status == (count == 2)  # One label for two knees is refused.
+    findings = read_csv(tmp_path / "audit/findings.csv")
+    (found,) = (row for row in findings if "two knees" not in row["finding"])
     assert (found["finding"], found["item"].count("KL1")) == ("Groups of near-duplicates", 2)
 
 
