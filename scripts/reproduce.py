@@ -51,8 +51,12 @@ PARTS = {
     "no-front-end": f"{FIXED} model.front_end=false",
     "front-end-at-full-rate": f"{FIXED} optim.front_end_rate=1",
     "balanced": f"{FIXED} data.per_grade=1156",  # a fifth of the training split: as long a pass
+    "no-clipping": f"{FIXED} optim.clip_norm=null",
 }
-ABLATIONS = RULES | PARTS
+# Clipping the gradient's norm undoes δ, so the two gradients also meet without it.
+UNCLIPPED = {"delta-unclipped": f"{PARTS['no-clipping']} loss.gradient=delta"}
+GROUPS = {"default": RULES, "fixed-epochs": PARTS, "no-clipping": UNCLIPPED}  # by their base
+ABLATIONS = RULES | PARTS | UNCLIPPED
 # The stopping target again, on seeds that had no part in choosing the rule.
 CONFIRMATION, FRESH_SEEDS = ("default", "patience-10"), "10,11,12"
 METHODS = ("adaptive", "standard", "resnet34", "classical")
@@ -134,7 +138,7 @@ class Reproduction:
         return Variant([run for runs in sweeps for run in runs])
 
     def ablate(self, name: str, file: str = "ablation", seeds: str = "") -> None:
-        against = "fixed-epochs" if name in PARTS else "default"
+        against = next(base for base, group in GROUPS.items() if name in group)
         base, variant = (self._variant(file, n, seeds or self.seeds) for n in (against, name))
         row = {"variant": name, "against": against, **_ablation_row(variant, base)}
         tables.record(self.results / f"{file}.csv", [row], "variant")
