@@ -113,6 +113,7 @@ class Reproduction:
     weights: str
     seeds: str
     changes: list[str]
+    tasks: Sequence[str] = TASKS
 
     def sweep(self, name: str, overrides: str) -> list[Run]:
         """Runs or resumes a sweep. Its jobs are checked against today's config and data."""
@@ -143,18 +144,24 @@ class Reproduction:
         row = {"variant": name, "against": against, **_ablation_row(variant, base)}
         tables.record(self.results / f"{file}.csv", [row], "variant")
 
+    def _adaptive_epochs(self, task: str) -> int:
+        """From the row that the table shows, which need not have been trained on this machine."""
+        for row in tables.Tables(self.results).read("paper"):
+            if (row["method"], row["task"]) == ("adaptive", task):
+                return int(row["epochs"])
+        return int(self.paper_run("adaptive", task).metrics["epochs"])
+
     def paper_run(self, method: str, task: str) -> Run:
         """As in the paper, the other methods get at most the adaptive run's epochs."""
         network = RESNET if method == "resnet34" else shlex.quote(f"model.weights={self.weights}")
         recipe = "experiment=paper"
         if method != "adaptive":
-            epochs = self.paper_run("adaptive", task).metrics["epochs"]
-            recipe = f"experiment=standard trainer.max_epochs={epochs}"
+            recipe = f"experiment=standard trainer.max_epochs={self._adaptive_epochs(task)}"
         return self.sweep(f"paper/{method}-{task}", f"{recipe} task={task} {network}")[0]
 
     def compare(self, method: str) -> None:
         """The comparators' networks train once, on 5class."""
-        for task in map(load_task, TASKS):
+        for task in map(load_task, self.tasks):
             own = task.name if method in ("adaptive", "standard") else TASKS[0]
             run = self.paper_run("standard" if method == "classical" else method, own)
             if method == "classical":
@@ -185,11 +192,14 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=tables.RESULTS)
     parser.add_argument("--weights", default="densenet121.ra_in1k", help="of the DenseNets")
     parser.add_argument("--seeds", default="0,1,2", help="of the ablation")
+    parser.add_argument("--task", action="append", choices=TASKS, help="of the paper's tables")
     parser.add_argument("--set", action="append", default=[], help="KEY=VALUE for every run")
     args = parser.parse_args()
     if not os.environ.get("KNEEOA_DATA") or not {*args.steps} <= {*STEPS}:
         parser.error("set KNEEOA_DATA to the kneeKL224 folder, and name only known steps")
-    work = Reproduction(args.runs.resolve(), args.results, args.weights, args.seeds, args.set)
+    work = Reproduction(
+        args.runs.resolve(), args.results, args.weights, args.seeds, args.set, args.task or TASKS
+    )
     for name in args.steps or STEPS:
         work.step(name)
 

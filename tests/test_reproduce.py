@@ -13,11 +13,11 @@ from tests.support import kneeoa, metrics, tiny
 def work(knees, tmp_path, monkeypatch):
     monkeypatch.setenv("KNEEOA_DATA", str(knees))
     monkeypatch.setattr(reproduce, "train", lambda arguments: kneeoa("train", *arguments))
-    monkeypatch.setattr(reproduce, "TASKS", ("5class", "2class"))
     monkeypatch.setattr("kneeoa.evaluation.compare.compare", lambda *_: 0)
     shutil.copy(tables.RESULTS / "published.csv", tmp_path)
     changes = tiny("data.framing=whole", "data.per_grade=8")
-    return reproduce.Reproduction(tmp_path / "runs", tmp_path, "none", "0", changes)
+    tasks = ("5class", "2class")
+    return reproduce.Reproduction(tmp_path / "runs", tmp_path, "none", "0", changes, tasks)
 
 
 def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path):
@@ -52,6 +52,20 @@ def test_the_comparators_answer_every_task(work, tmp_path):
     assert float(rows["cnn-hog-lbp-svm", "2class"]["qwk"]) > 0.3
     shown = [row["accuracy"] for row in tables.Tables(tmp_path).paper("2class")]
     assert shown.count("not run") == 3
+
+
+def test_a_recorded_adaptive_row_caps_the_standard_run_without_training_again(work, tmp_path):
+    rows = [
+        {"task": "5class", "method": "adaptive", "epochs": 14},
+        {"task": "2class", "method": "standard", "epochs": 5},
+        {"task": "2class", "method": "adaptive", "epochs": 9},
+    ]
+    tables.record(tmp_path / "paper.csv", rows, "task", "method")
+    started = []
+    work.sweep = lambda name, overrides: started.append(overrides.split()) or [None]
+    work.paper_run("standard", "2class")
+    (overrides,) = started
+    assert {"experiment=standard", "task=2class", "trainer.max_epochs=9"} <= {*overrides}
 
 
 def test_earlier_rows_keep_their_numbers(tmp_path):
