@@ -33,6 +33,7 @@ TASKS = ("5class", "3class", "2class")
 RESNET = "model.weights=resnet34.a1_in1k stopping.monitor=accuracy stopping.static_patience=50"
 SMALL = "model.weights=resnet18.a1_in1k data.size=112 test=false report.pages=false"
 FIXED = "stopping=none trainer.max_epochs=20"
+MICRO = "stopping=micro trainer.max_epochs=20"
 # The default recipe under each stopping rule. Every rule gets the same cool-down and averaging.
 RULES = {
     "default": "",
@@ -42,11 +43,11 @@ RULES = {
     "fixed-epochs": FIXED,
     "macro-only": "stopping=macro",
     "no-batch-growth": "stopping.macro.batch_growth=1",
-    "micro-on-validation": "stopping.micro.watch=val",
 }
 # These change one factor of fixed-epochs, so that the luck of the stop does not drown its effect.
 PARTS = {
-    "micro-only": "stopping=micro trainer.max_epochs=20",
+    "micro-only": MICRO,
+    "micro-on-validation": f"{MICRO} stopping.micro.watch=val",
     "delta-gradient": f"{FIXED} loss.gradient=delta",
     "no-front-end": f"{FIXED} model.front_end=false",
     "front-end-at-full-rate": f"{FIXED} optim.front_end_rate=1",
