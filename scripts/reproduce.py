@@ -82,12 +82,15 @@ def _test_row(scored: Scored, method: str, run: Run) -> Row:
     return row | {"trained_on": run.metrics["task"], **_origin(run)}
 
 
+def _command(arguments: list[str]) -> str:
+    return f"python train.py {' '.join(arguments)}"
+
+
 def _origin(run: Run) -> Row:
-    command = " ".join(_arguments(run.path.parent))
     return {
         "weights": run.metrics["weights"],
         "hardware": run.record["hardware"],
-        "command": f"python train.py {command}",
+        "command": _command(_arguments(run.path.parent)),
     }
 
 
@@ -116,11 +119,14 @@ class Reproduction:
     changes: list[str]
     tasks: Sequence[str] = TASKS
 
+    def _changed(self, overrides: str) -> list[str]:
+        changed = {item.partition("=")[0] for item in self.changes}
+        own = [item for item in shlex.split(overrides) if item.partition("=")[0] not in changed]
+        return ["-m", *own, *self.changes]
+
     def sweep(self, name: str, overrides: str) -> list[Run]:
         """Runs or resumes a sweep. Its jobs are checked against today's config and data."""
-        folder, changed = self.runs / name, {item.partition("=")[0] for item in self.changes}
-        own = [item for item in shlex.split(overrides) if item.partition("=")[0] not in changed]
-        arguments = ["-m", *own, *self.changes]
+        folder, arguments = self.runs / name, self._changed(overrides)
         if not (folder / SWEEP_FILE).exists():
             status = train([*arguments, f"hydra.sweep.dir={quoted(str(folder))}"])
         elif _arguments(folder) == checked(arguments):
@@ -146,19 +152,23 @@ class Reproduction:
         tables.record(self.results / f"{file}.csv", [row], "variant")
 
     def _adaptive_epochs(self, task: str) -> int:
-        """From the row that the table shows, which need not have been trained on this machine."""
+        """A recorded row with the same command serves, wherever it was trained."""
+        command = _command(checked(self._changed(self._protocol("adaptive", task))))
         for row in tables.Tables(self.results).read("paper"):
-            if (row["method"], row["task"]) == ("adaptive", task):
+            if row["command"] == command:
                 return int(row["epochs"])
         return int(self.paper_run("adaptive", task).metrics["epochs"])
 
-    def paper_run(self, method: str, task: str) -> Run:
+    def _protocol(self, method: str, task: str) -> str:
         """As in the paper, the other methods get at most the adaptive run's epochs."""
         network = RESNET if method == "resnet34" else shlex.quote(f"model.weights={self.weights}")
         recipe = "experiment=paper"
         if method != "adaptive":
             recipe = f"experiment=standard trainer.max_epochs={self._adaptive_epochs(task)}"
-        return self.sweep(f"paper/{method}-{task}", f"{recipe} task={task} {network}")[0]
+        return f"{recipe} task={task} {network}"
+
+    def paper_run(self, method: str, task: str) -> Run:
+        return self.sweep(f"paper/{method}-{task}", self._protocol(method, task))[0]
 
     def compare(self, method: str) -> None:
         """The comparators' networks train once, on 5class."""

@@ -1,5 +1,6 @@
 import shutil
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 import reproduce
@@ -54,18 +55,24 @@ def test_the_comparators_answer_every_task(work, tmp_path):
     assert shown.count("not run") == 3
 
 
-def test_a_recorded_adaptive_row_caps_the_standard_run_without_training_again(work, tmp_path):
+@pytest.mark.parametrize(
+    ("weights", "changes", "cap"),
+    [("densenet121.ra_in1k", [], 9), ("none", [], 5), ("densenet121.ra_in1k", ["seed=1"], 5)],
+)
+def test_only_an_adaptive_row_with_the_same_settings_caps_the_standard_run(
+    tmp_path, weights, changes, cap
+):
+    command = "python train.py -m experiment=paper task={} model.weights='densenet121.ra_in1k'"
     rows = [
-        {"task": "5class", "method": "adaptive", "epochs": 14},
-        {"task": "2class", "method": "standard", "epochs": 5},
-        {"task": "2class", "method": "adaptive", "epochs": 9},
+        {"command": command.format(task), "epochs": n}
+        for task, n in [("5class", 14), ("2class", 9)]
     ]
-    tables.record(tmp_path / "paper.csv", rows, "task", "method")
-    started = []
-    work.sweep = lambda name, overrides: started.append(overrides.split()) or [None]
+    tables.record(tmp_path / "paper.csv", rows, "command")
+    work = reproduce.Reproduction(tmp_path / "runs", tmp_path, weights, "0", changes)
+    started, trained = [], [SimpleNamespace(metrics={"epochs": 5})]
+    work.sweep = lambda name, overrides: started.append(overrides.split()) or trained
     work.paper_run("standard", "2class")
-    (overrides,) = started
-    assert {"experiment=standard", "task=2class", "trainer.max_epochs=9"} <= {*overrides}
+    assert {"experiment=standard", "task=2class", f"trainer.max_epochs={cap}"} <= {*started[-1]}
 
 
 def test_earlier_rows_keep_their_numbers(tmp_path):
