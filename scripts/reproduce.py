@@ -1,16 +1,19 @@
 """The paper's Tables 4-7 and an ablation of its method, on kneeKL224.
 
 Each step is a Hydra sweep below --runs, which resumes where it stopped. A step's rows replace its
-earlier ones in --results as soon as it ends, and docs/results.md is then generated again.
+earlier ones in --results as soon as it ends, and its table is printed. A step first trains the run
+that it is measured against, if that is not there yet.
 """
 
 import argparse
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -18,8 +21,10 @@ from typing import Any
 import tables
 from timing import ROOT
 
+from kneeoa.data.sources import read_source
+from kneeoa.errors import UserError
 from kneeoa.evaluation.results import Scored, read_predictions
-from kneeoa.evaluation.runs import HISTORY_FILE, Run, find_runs
+from kneeoa.evaluation.runs import CONFIG_FILE, HISTORY_FILE, Run, find_runs
 from kneeoa.evaluation.variants import Variant, paired_differences
 from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import read_json
@@ -62,6 +67,8 @@ ABLATIONS = RULES | PARTS | UNCLIPPED
 CONFIRMATION, FRESH_SEEDS = ("default", "patience-10"), "10,11,12"
 METHODS = ("adaptive", "standard", "resnet34", "classical")
 STEPS = (*ABLATIONS, "confirmation", *METHODS)
+# What the published rows were measured with.
+WEIGHTS, SEEDS, IMAGES = "densenet121.ra_in1k", "0,1,2", 8260
 
 
 def train(arguments: Sequence[str]) -> int:
@@ -127,12 +134,17 @@ class Reproduction:
     def sweep(self, name: str, overrides: str) -> list[Run]:
         """Runs or resumes a sweep. Its jobs are checked against today's config and data."""
         folder, arguments = self.runs / name, self._changed(overrides)
-        if not (folder / SWEEP_FILE).exists():
+        record, data = folder / SWEEP_FILE, os.environ["KNEEOA_DATA"]
+        if record.exists() and not any(folder.glob(f"*/{CONFIG_FILE}")):
+            shutil.rmtree(folder)  # It failed before any job began, perhaps on a mistyped value.
+        if not record.exists():
             status = train([*arguments, f"hydra.sweep.dir={quoted(str(folder))}"])
-        elif _arguments(folder) == checked(arguments):
-            status = train([f"resume={folder}"])
-        else:
+        elif (stored := read_json(record)["KNEEOA_DATA"]) != data:
+            sys.exit(f"{folder} holds a sweep on other data, {stored}. Move it, or change --runs.")
+        elif _arguments(folder) != checked(arguments):
             sys.exit(f"{folder} holds a sweep with other settings. Move it, or change --runs.")
+        else:
+            status = train([f"resume={folder}"])
         if status:
             sys.exit(status)
         return find_runs([folder])
@@ -150,6 +162,10 @@ class Reproduction:
         base, variant = (self._variant(file, n, seeds or self.seeds) for n in (against, name))
         row = {"variant": name, "against": against, **_ablation_row(variant, base)}
         tables.record(self.results / f"{file}.csv", [row], "variant")
+        self._show(file, tables.Tables(self.results).ablation(file, against))
+
+    def _show(self, file: str, table: list[tables.Row]) -> None:
+        print(f"\nRecorded in {self.results / file}.csv:\n\n{tables.markdown(table)}", flush=True)
 
     def _adaptive_epochs(self, task: str) -> int:
         """A recorded row with the same command serves, wherever it was trained."""
@@ -185,6 +201,7 @@ class Reproduction:
                 coarse = Scored(task, test.records, test.task.coarsen(test.probabilities, task))
                 rows = [_test_row(coarse, method, run)]
             tables.record(self.results / "paper.csv", rows, "task", "method", "seed")
+            self._show("paper", tables.Tables(self.results).paper(task.name))
 
     def step(self, name: str) -> None:
         if name == "confirmation":
@@ -196,24 +213,48 @@ class Reproduction:
             self.compare(name)
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("steps", nargs="*", help=f"of {', '.join(STEPS)}; default: all")
-    parser.add_argument("--runs", type=Path, default=ROOT / "runs/reproduce")
-    parser.add_argument("--results", type=Path, default=tables.RESULTS)
-    parser.add_argument("--weights", default="densenet121.ra_in1k", help="of the DenseNets")
-    parser.add_argument("--seeds", default="0,1,2", help="of the ablation")
-    parser.add_argument("--task", action="append", choices=TASKS, help="of the paper's tables")
-    parser.add_argument("--set", action="append", default=[], help="KEY=VALUE for every run")
-    args = parser.parse_args()
-    if not os.environ.get("KNEEOA_DATA") or not {*args.steps} <= {*STEPS}:
-        parser.error("set KNEEOA_DATA to the kneeKL224 folder, and name only known steps")
-    work = Reproduction(
-        args.runs.resolve(), args.results, args.weights, args.seeds, args.set, args.task or TASKS
+    add = parser.add_argument
+    add("steps", nargs="*", help=f"of {', '.join(STEPS)}; default: all")
+    add("--runs", type=Path, default=ROOT / "runs/reproduce", help="the folder of the sweeps")
+    add(
+        "--results",
+        type=Path,
+        help="the folder of the rows; default: results/, which fills docs/results.md, or "
+        "RUNS/results if the data, --weights, --seeds or --set are not the published ones",
     )
-    for name in args.steps or STEPS:
+    add("--weights", default=WEIGHTS, help="of the DenseNets")
+    add("--seeds", default=SEEDS, help="of the ablation")
+    add("--task", action="append", choices=TASKS, help="of the paper's tables")
+    add("--set", action="append", default=[], help="KEY=VALUE for every run")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    args = _parser().parse_args(arguments)
+    steps = args.steps or STEPS
+    if unknown := [name for name in steps if name not in STEPS]:
+        raise UserError(f"There is no step {unknown[0]}. The steps are {', '.join(STEPS)}.")
+    if "classical" in steps and not (find_spec("skimage") and find_spec("sklearn")):
+        raise UserError("The step classical needs: pip install --editable '.[reproduce]'")
+    if not os.environ.get("KNEEOA_DATA"):
+        raise UserError("Set KNEEOA_DATA to the kneeKL224 folder.")
+    data = read_source(os.environ["KNEEOA_DATA"])
+    os.environ["KNEEOA_DATA"] = str(data.source)  # One spelling, whatever the directory.
+    runs = args.runs.resolve()
+    given = (args.weights, args.seeds, len(data.records), args.set)
+    own = tables.RESULTS if given == (WEIGHTS, SEEDS, IMAGES, []) else runs / "results"
+    results = (args.results or own).resolve()
+    work = Reproduction(runs, results, args.weights, args.seeds, args.set, args.task or TASKS)
+    for name in steps:
         work.step(name)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("\nInterrupted. The same command continues from the last finished epoch.")

@@ -11,6 +11,7 @@ from kneeoa.evaluation.results import shown
 from kneeoa.spreadsheet import read_csv, write_csv
 
 RESULTS = ROOT / "results"
+PUBLISHED = RESULTS / "published.csv"  # the paper's own figures
 PAGES = [ROOT / "docs" / name for name in ("results.md", "model-card.md", "measurements.md")]
 _BLOCK = re.compile(r"(<!-- ([\w -]+) -->\n).*?(<!-- /table -->)", re.S)
 _NEGATIVE = re.compile(r"-\d+(\.\d+)?(e-?\d+)?")
@@ -39,7 +40,7 @@ def _count(row: Row, name: str) -> str:
     return f"{float(row[name]):,.0f}" if row.get(name) else ""
 
 
-def _markdown(rows: list[Row]) -> str:
+def markdown(rows: list[Row]) -> str:
     if not rows:
         return "Not measured yet.\n"
     lines = [[*rows[0]], ["---"] * len(rows[0]), *([*row.values()] for row in rows)]
@@ -56,8 +57,8 @@ class Tables:
 
     def paper(self, task: str) -> list[Row]:
         ours, theirs = (
-            {row["method"]: row for row in self.read(name) if row["task"] == task}
-            for name in ("paper", "published")
+            {row["method"]: row for row in rows if row["task"] == task}
+            for rows in (self.read("paper"), read_csv(PUBLISHED))
         )
         return [
             {
@@ -119,7 +120,7 @@ class Tables:
         def table(found: re.Match[str]) -> str:
             name, *arguments = found[2].split()
             rows: Callable[..., list[Row]] = getattr(self, name)
-            return f"{found[1]}\n{_markdown(rows(*arguments))}\n{found[3]}"
+            return f"{found[1]}\n{markdown(rows(*arguments))}\n{found[3]}"
 
         return _BLOCK.sub(table, page)
 

@@ -1,4 +1,3 @@
-import shutil
 from statistics import fmean
 from types import SimpleNamespace
 
@@ -6,6 +5,8 @@ import pytest
 import reproduce
 import tables
 
+from kneeoa.errors import UserError
+from kneeoa.evaluation.compare import compare
 from kneeoa.spreadsheet import read_csv
 from tests.support import kneeoa, metrics, tiny
 
@@ -15,13 +16,12 @@ def work(knees, tmp_path, monkeypatch):
     monkeypatch.setenv("KNEEOA_DATA", str(knees))
     monkeypatch.setattr(reproduce, "train", lambda arguments: kneeoa("train", *arguments))
     monkeypatch.setattr("kneeoa.evaluation.compare.compare", lambda *_: 0)
-    shutil.copy(tables.RESULTS / "published.csv", tmp_path)
     changes = tiny("data.framing=whole", "data.per_grade=8")
     tasks = ("5class", "2class")
     return reproduce.Reproduction(tmp_path / "runs", tmp_path, "none", "0", changes, tasks)
 
 
-def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path):
+def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path, monkeypatch, capsys):
     work.step("no-front-end")
     first = (
         (done := tmp_path / "runs/ablation/fixed-epochs/seed-0/0/metrics.json").stat().st_mtime_ns
@@ -38,9 +38,64 @@ def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path):
     assert row["seeds"] == "0 1" and "model.front_end=false" in row["command"]
     (shown,) = tables.Tables(tmp_path).ablation("ablation", "fixed-epochs")
     assert shown["accuracy"].startswith(f"{ours:.3f}")
+    assert f"| no-front-end | 0 1 | {shown['QWK']} |" in capsys.readouterr().out
     work.changes.append("optim.lr=0.1")
     with pytest.raises(SystemExit, match="other settings"):
         work.step("no-front-end")
+    work.changes.pop()
+    monkeypatch.setenv("KNEEOA_DATA", str(tmp_path / "other"))
+    with pytest.raises(SystemExit, match="other data"):
+        work.step("no-front-end")
+
+
+def test_a_mistyped_value_does_not_block_the_corrected_command(work, tmp_path, monkeypatch):
+    monkeypatch.setattr("kneeoa.evaluation.compare.compare", compare)  # It reports failed jobs.
+    work.changes.append("data.batch_size=1b")
+    with pytest.raises(SystemExit):
+        work.step("default")
+    assert [*tmp_path.glob("runs/*/default/*/sweep.json")]
+    work.changes[-1] = "data.batch_size=16"
+    work.step("default")
+    assert "data.batch_size=16" in read_csv(tmp_path / "ablation.csv")[0]["command"]
+
+
+@pytest.mark.parametrize(
+    ("options", "missing", "published"),
+    [
+        ("", 0, True),
+        ("--task 2class", 0, True),
+        ("", 1, False),
+        ("--seeds 0", 0, False),
+        ("--weights none", 0, False),
+        ("--set data.size=64", 0, False),
+    ],
+)
+def test_only_the_published_setup_replaces_the_published_rows(
+    knees, tmp_path, monkeypatch, options, missing, published
+):
+    folders = []
+    monkeypatch.setenv("KNEEOA_DATA", str(knees))
+    monkeypatch.setattr(reproduce, "IMAGES", len([*knees.rglob("*.png")]) + missing)
+    monkeypatch.setattr(
+        reproduce.Reproduction, "step", lambda self, _: folders.append(self.results)
+    )
+    reproduce.main(["default", "--runs", str(tmp_path), *options.split()])
+    assert folders == [tables.RESULTS if published else tmp_path / "results"]
+
+
+@pytest.mark.parametrize(
+    ("step", "data", "message"),
+    [
+        ("patience10", "", "no step patience10"),
+        ("default", "", "Set KNEEOA_DATA"),
+        ("default", "nowhere", "'nowhere' does not exist"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(tmp_path, monkeypatch, step, data, message):
+    monkeypatch.setenv("KNEEOA_DATA", data)
+    with pytest.raises(UserError, match=message):
+        reproduce.main([step, "--runs", str(tmp_path / "runs")])
+    assert not (tmp_path / "runs").exists()
 
 
 def test_the_comparators_answer_every_task(work, tmp_path):
