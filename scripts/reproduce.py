@@ -80,6 +80,11 @@ def _arguments(sweep: Path) -> list[str]:
     return [item for item in given if not item.startswith("hydra.sweep.dir=")]
 
 
+def _data(sweep: Path) -> Path:
+    record = read_json(sweep / SWEEP_FILE)
+    return Path(record["directory"], Path(record["KNEEOA_DATA"]).expanduser()).resolve()
+
+
 def _test_row(scored: Scored, method: str, run: Run) -> Row:
     found = scored.summary()
     row: Row = {"task": scored.task.name, "method": method, "seed": run.settings["seed"]}
@@ -134,12 +139,12 @@ class Reproduction:
     def sweep(self, name: str, overrides: str) -> list[Run]:
         """Runs or resumes a sweep. Its jobs are checked against today's config and data."""
         folder, arguments = self.runs / name, self._changed(overrides)
-        record, data = folder / SWEEP_FILE, os.environ["KNEEOA_DATA"]
+        record = folder / SWEEP_FILE
         if record.exists() and not any(folder.glob(f"*/{CONFIG_FILE}")):
             shutil.rmtree(folder)  # It failed before any job began, perhaps on a mistyped value.
         if not record.exists():
             status = train([*arguments, f"hydra.sweep.dir={quoted(str(folder))}"])
-        elif (stored := read_json(record)["KNEEOA_DATA"]) != data:
+        elif (stored := _data(folder)) != Path(os.environ["KNEEOA_DATA"]).expanduser().resolve():
             sys.exit(f"{folder} holds a sweep on other data, {stored}. Move it, or change --runs.")
         elif _arguments(folder) != checked(arguments):
             sys.exit(f"{folder} holds a sweep with other settings. Move it, or change --runs.")
@@ -241,7 +246,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if not os.environ.get("KNEEOA_DATA"):
         raise UserError("Set KNEEOA_DATA to the kneeKL224 folder.")
     data = read_source(os.environ["KNEEOA_DATA"])
-    os.environ["KNEEOA_DATA"] = str(data.source)  # One spelling, whatever the directory.
     runs = args.runs.resolve()
     given = (args.weights, args.seeds, len(data.records), args.set)
     own = tables.RESULTS if given == (WEIGHTS, SEEDS, IMAGES, []) else runs / "results"

@@ -1,3 +1,4 @@
+import os
 from statistics import fmean
 from types import SimpleNamespace
 
@@ -27,6 +28,7 @@ def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path, mon
         (done := tmp_path / "runs/ablation/fixed-epochs/seed-0/0/metrics.json").stat().st_mtime_ns
     )
     work.seeds = "0,1"
+    monkeypatch.setenv("KNEEOA_DATA", f"{os.path.relpath(os.environ['KNEEOA_DATA'])}/")
     work.step("no-front-end")
     assert done.stat().st_mtime_ns == first
     (row,) = read_csv(tmp_path / "ablation.csv")
