@@ -164,7 +164,9 @@ class Reproduction:
 
     def ablate(self, name: str, file: str = "ablation", seeds: str = "") -> None:
         against = next(base for base, group in GROUPS.items() if name in group)
-        base, variant = (self._variant(file, n, seeds or self.seeds) for n in (against, name))
+        seeds = seeds or self.seeds
+        base = self._variant(file, against, seeds)
+        variant = base if name == against else self._variant(file, name, seeds)
         row = {"variant": name, "against": against, **_ablation_row(variant, base)}
         tables.record(self.results / f"{file}.csv", [row], "variant")
         self._show(file, tables.Tables(self.results).ablation(file, against))
