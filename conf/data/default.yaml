@@ -42,6 +42,7 @@ fix_negatives: true
 
 # Sampling
 per_grade: null # trim or fill each grade to this many images
+balance: 0.0 # without per_grade: 0 draws the grades as they come, 1 equally often
 fixed_subset: false # keep the same trimmed subset on every pass
 epoch_passes: 0.5 # passes over the training images that an epoch plans
 min_steps: 30 # the fewest batches that an epoch plans
@@ -56,4 +57,5 @@ augment:
   keep_ratio: true
   gamma: 0.2
   look: 0.0 # share of the draws that get another sharpness, contrast and noise
+  mixup: 0.0 # the alpha of mixup between knees of like grade; 0 is off
   copies_only: false # augment only the copies that fill a grade

@@ -20,7 +20,9 @@ SUPERSEDED = ".superseded-"
 # Settings that a run stored by an earlier release may lack, at the values with which it behaved.
 _LATER_SETTINGS = {
     "data.right_knee_on": None,
+    "data.balance": 0.0,
     "data.augment.look": 0.0,
+    "data.augment.mixup": 0.0,
     "model.mirror": False,
     "stopping.macro.window": None,
 }

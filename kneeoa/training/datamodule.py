@@ -55,7 +55,9 @@ class KneeData(pl.LightningDataModule):
         train, self.val = audit.gradable("train"), audit.gradable("val")
         subset_seed = settings.split_seed if settings.fixed_subset else None
         grades = [self.grades[index] for index in train]
-        stream = ExampleStream(train, grades, seed, settings.per_grade, subset_seed)
+        stream = ExampleStream(
+            train, grades, seed, settings.per_grade, subset_seed, settings.balance
+        )
         self.batches = EpochBatches(
             stream, settings.batch_size, settings.epoch_passes, settings.min_steps
         )

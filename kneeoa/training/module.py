@@ -16,6 +16,7 @@ from kneeoa.evaluation.metrics import score
 from kneeoa.models.network import Network
 from kneeoa.training.averaging import AveragedWeights
 from kneeoa.training.gce import GradualCrossEntropy
+from kneeoa.training.mixing import mix
 from kneeoa.training.sampler import EpochBatches
 from kneeoa.training.schedule import Schedule
 from kneeoa.training.settings import Settings
@@ -92,9 +93,12 @@ class KneeModule(pl.LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch
+        targets = labels
+        if alpha := self.settings.data.augment.mixup:
+            images, targets = mix(images, labels, len(self.settings.task.names), alpha)
         logits = self._forward(images)
         self._correct += (logits.argmax(1) == labels).sum()
-        return self.gce(logits, labels)
+        return self.gce(logits, targets)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.gce.end_batch()

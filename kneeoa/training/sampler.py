@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,8 @@ class ExampleStream:
     """Endless shuffled passes over the training images, a pure function of the seeds.
 
     An epoch is a stretch of the stream, so the examples that one skips lead the next.
-    With `per_grade`, a pass trims larger grades and fills smaller ones with copies; with a
-    `subset_seed`, every pass holds the same subset.
+    With `per_grade` or `balance`, a pass trims larger grades and fills smaller ones with copies;
+    with a `subset_seed`, every pass holds the same subset.
     """
 
     images: Sequence[int]
@@ -30,21 +31,30 @@ class ExampleStream:
     seed: int
     per_grade: int | None = None
     subset_seed: int | None = None
+    balance: float = 0.0
+
+    @cached_property
+    def _quotas(self) -> list[int]:
+        """A pass's examples of each grade: `per_grade`, or as its size to the 1 - `balance`."""
+        weights = np.unique(self.grades, return_counts=True)[1] ** (1 - self.balance)
+        shares = weights / weights.sum()
+        return [self.per_grade or round(share * len(self.images)) for share in shares]
 
     @property
     def pass_size(self) -> int:
-        return self.per_grade * len(set(self.grades)) if self.per_grade else len(self.images)
+        return sum(self._quotas)
 
     def _pass(self, number: int) -> NDArray[np.int64]:
         """Rows of (image, is a copy)."""
         rng = np.random.default_rng([self.seed, number])
         images, grades = np.asarray(self.images), np.asarray(self.grades)
         copies = np.zeros_like(images)
-        if self.per_grade:
+        if self.per_grade or self.balance:
             chooser = rng if self.subset_seed is None else np.random.default_rng(self.subset_seed)
             pools = [chooser.permutation(images[grades == grade]) for grade in np.unique(grades)]
-            images = np.concatenate([np.resize(pool, self.per_grade) for pool in pools])
-            copies = np.concatenate([np.arange(self.per_grade) >= len(pool) for pool in pools])
+            wanted = list(zip(pools, self._quotas, strict=True))
+            images = np.concatenate([np.resize(pool, quota) for pool, quota in wanted])
+            copies = np.concatenate([np.arange(quota) >= len(pool) for pool, quota in wanted])
         return rng.permutation(np.stack([images, copies], axis=1))
 
     def take(self, start: int, count: int) -> list[Draw]:

@@ -28,6 +28,7 @@ class AugmentSettings(Options):
     keep_ratio: bool
     gamma: Share
     look: Annotated[float, Field(ge=0, le=1)]
+    mixup: Amount
     copies_only: bool
 
 
@@ -40,6 +41,7 @@ class DataSettings(SourceOptions, SplitOptions):
     band: tuple[Natural, Natural]
     fix_negatives: bool
     per_grade: Count | None
+    balance: Annotated[float, Field(ge=0, le=1)]
     fixed_subset: bool
     epoch_passes: Positive
     min_steps: Count
