@@ -17,7 +17,7 @@ THEN = ("data.framing=whole", "stopping.macro.window=null")  # what the defaults
 def as_released(run):
     config = yaml.safe_load((run / "config.yaml").read_text())
     del config["data"]["right_knee_on"], config["data"]["augment"]["look"]
-    del config["model"]["mirror"]
+    del config["model"]["mirror"], config["data"]["balance"], config["data"]["augment"]["mixup"]
     del config["stopping"]["macro"]["window"]
     config["stopping"]["macro"]["max_batch_size"] = 24
     (run / "config.yaml").write_text(yaml.safe_dump(config))

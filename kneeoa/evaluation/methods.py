@@ -24,6 +24,14 @@ def _stopping(c: dict[str, Any]) -> str:
     return "; ".join([*rules, f"at most {c['trainer.max_epochs']} epochs"])
 
 
+def _sampling(c: dict[str, Any]) -> str:
+    if c["data.per_grade"]:
+        return f"{c['data.per_grade']} images a grade"
+    if c["data.balance"]:
+        return f"each grade drawn in proportion to its size to the power {1 - c['data.balance']:g}"
+    return "every image"
+
+
 def methods_table(
     c: dict[str, Any], record: dict[str, Any], metrics: dict[str, Any]
 ) -> list[tuple[str, str]]:
@@ -67,7 +75,7 @@ def methods_table(
         ),
         "Initial weights": metrics["weights"],
         "Sampling": parts(
-            f"{c['data.per_grade']} images a grade" if c["data.per_grade"] else "every image",
+            _sampling(c),
             when("data.fixed_subset", "one fixed subset"),
             f"batch size {c['data.batch_size']}",
             f"{c['data.epoch_passes']:g} passes an epoch",
@@ -80,6 +88,10 @@ def methods_table(
             when("data.augment.gamma", f"gamma 1 ± {c['data.augment.gamma']:g}"),
             when("data.augment.look", f"random look on {c['data.augment.look']:.0%} of the draws"),
             when("data.augment.copies_only", "on filling copies only"),
+            when(
+                "data.augment.mixup",
+                f"mixup between knees of like grade (alpha {c['data.augment.mixup']:g})",
+            ),
         ),
         "Loss": parts(
             f"gradual cross-entropy, {c['loss.gradient']} gradient"

@@ -44,6 +44,7 @@ class GradualCrossEntropy:
         self._total = self._squares = 0.0
 
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """`labels` holds class indices, or a row of probabilities an example."""
         if not self.planned:
             raise RuntimeError("call start_epoch(planned) before the epoch's first batch")
         logits = logits.float()

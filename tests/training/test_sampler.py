@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 
 from kneeoa.training.augment import Augmenter
 from kneeoa.training.sampler import EpochBatches, ExampleStream
@@ -17,6 +18,16 @@ def test_balancing_trims_and_fills_each_grade():
         assert Counter(GRADES[draw.image] for draw in first if draw.copy) == {4: 6}
         assert len({draw.image for draw in first}) == 24
         assert ({draw.image for draw in first} == {draw.image for draw in second}) is same
+
+
+@pytest.mark.parametrize(
+    ("balance", "per_grade", "counts"),
+    [(0, None, [30, 10, 4]), (0.5, None, [23, 13, 8]), (1, None, [15] * 3), (0.5, 6, [6] * 3)],
+)
+def test_partial_balancing_follows_a_power_of_each_grades_size(balance, per_grade, counts):
+    stream = ExampleStream(range(44), GRADES, 1, per_grade, balance=balance)
+    drawn = Counter(GRADES[draw.image] for draw in stream.take(0, stream.pass_size))
+    assert [drawn[grade] for grade in (0, 1, 4)] == counts
 
 
 def test_skipped_examples_lead_the_next_epoch():
@@ -36,7 +47,8 @@ def test_ranks_share_an_epoch_in_full_batches():
 
 def test_flip_and_shift_are_independent_and_within_table_2():
     table_2 = {"flip": True, "rotate": 0, "shift": (0.22, 0.23), "scale": (1, 1), "gamma": 0}
-    augment = Augmenter(AugmentSettings(**table_2, keep_ratio=False, look=0, copies_only=False), 0)
+    rest = {"keep_ratio": False, "look": 0, "mixup": 0, "copies_only": False}
+    augment = Augmenter(AugmentSettings(**table_2, **rest), 0)
     image = np.zeros((100, 100), np.uint8)
     image[49:51, 45:50], image[49:51, 50:55] = 100, 200
     flips, shifts = [], []
