@@ -29,13 +29,19 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def marker(folder: Path, command: str) -> Path:
+    """The file by which a folder is known to hold a command's results."""
+    return folder / f".kneeoa-{command}"
+
+
 def output_folder(path: Path, command: str, flag: str = "--out") -> Path:
     """A private folder for a command's results: new, empty, or one that it has filled before."""
-    marker = path / f".kneeoa-{command}"
-    if path.exists() and not marker.exists() and (not path.is_dir() or any(path.iterdir())):
+    if path.exists() and not path.is_dir():
+        raise UserError(f"{path} is a file. Name a folder with {flag}.")
+    if path.exists() and not marker(path, command).exists() and any(path.iterdir()):
         raise UserError(f"{path} already holds other files. Name a new folder with {flag}.")
     private_folder(path)
-    marker.touch()
+    marker(path, command).touch()
     return path
 
 

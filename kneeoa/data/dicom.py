@@ -14,6 +14,8 @@ from kneeoa.data.films import Tags
 from kneeoa.data.images import ImageError, check_size
 from kneeoa.data.labels import parse_side, parse_view
 
+_OTHER_MODALITIES = ("CT", "MR", "NM", "PT", "US")
+
 
 def _right_knee_on(header: pydicom.Dataset) -> str:
     """Rows that run towards the patient's left start at the right knee."""
@@ -44,7 +46,8 @@ def read_tags(path: Path) -> Tags | None:
             parse_side(first("ImageLaterality", "Laterality")) or "",
             first("AccessionNumber"),
             first("StudyDate"),
-            parse_view(first("ViewPosition"))
+            "not a radiograph" * (first("Modality") in _OTHER_MODALITIES)
+            or parse_view(first("ViewPosition"))
             or parse_view(first("SeriesDescription"), codes=False)
             or parse_view(first("BodyPartExamined"), codes=False)
             or "",

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from kneeoa.storage import marker
+
 _PICTURES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp"}
 _DICOM = {".dcm", ".dicom"}
 # Not read, but plainly images: they are reported, not passed over.
@@ -38,15 +40,23 @@ def is_image(path: Path) -> bool:
     return path.is_file() and is_dicom(path)
 
 
+def _holds_results(folder: Path) -> bool:
+    """Heatmaps and contact sheets show knees, but are no radiographs."""
+    return any(marker(folder, command).exists() for command in ("heatmaps", "audit", "evaluate"))
+
+
 def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file below `folder` in name order, through links but not round a loop of them."""
+    """Every file below `folder` in name order, through links but not round a loop of them.
+
+    Subfolders of kneeoa's own results are passed over.
+    """
     real = folder.resolve()
     if real in _above:
         return
     with os.scandir(folder) as found:
         entries = sorted((entry.name, entry.is_dir()) for entry in found if not is_junk(entry.name))
     for name, is_folder in entries:
-        if is_folder:
-            yield from walk(folder / name, (*_above, real))
-        else:
+        if not is_folder:
             yield folder / name
+        elif not _holds_results(folder / name):
+            yield from walk(folder / name, (*_above, real))

@@ -82,6 +82,9 @@ def evaluate(
         require_one_knee_a_file(records)
     output_folder(out, "evaluate")
     knees, fingerprints = _grade_files(records, grader)
+    # As in training, a label is matched to the knees that were found.
+    halved = [path for path, own in knees.items() if own[0].place and not all(k.box for k in own)]
+    knees |= {path: [knee for knee in knees[path] if knee.box] for path in halved}
     of_two = [record for record in records if len(knees[record.path]) == 2]
     require_places(of_two)
     data, notices = describe_data(replace(collection, records=records)), []
@@ -97,6 +100,8 @@ def evaluate(
         split, data["patient_separation"] = "test", caveat or data["patient_separation"]
     if shared := sum(not record.place for record in of_two):
         notices.append(f"{shared} images show two knees under one label: the worse grade counts.")
+    if halved:
+        notices.append(f"{len(halved)} images may show a second knee that was not recognised.")
 
     grades = [_labelled_knee(record, knees[record.path]) for record in records]
     refused = [f"{grade.path}: {grade.status}" for grade in grades if not grade.probabilities]

@@ -45,11 +45,17 @@ class Box(NamedTuple):
 
 
 class Knee(NamedTuple):
-    """What the locator found. `half` is `left` or `right` for one well off the picture's middle."""
+    """What the locator found.
+
+    Attributes:
+        half: `left` or `right` for a knee well off the picture's middle.
+        faced: Whether the other half then shows something at the same place, such as a leg.
+    """
 
     frame: Box
     negative: bool
     half: str = ""
+    faced: bool = False
 
 
 def resized(image: NDArray[np.float32], width: int, height: int) -> NDArray[np.float32]:

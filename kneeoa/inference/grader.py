@@ -1,5 +1,6 @@
 """Grading the knees in image files, with one model or an ensemble."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -22,11 +23,12 @@ from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
 from kneeoa.tasks import load_task
 
 Watcher = Callable[[Path, NDArray[np.float32]], None]
+_MISSED = "no knee: what this half of the picture shows was not recognised as a frontal knee"
 
 
 @dataclass(frozen=True)
 class Grade:
-    """One knee's result. `status` is `ok`, or says why its file has no prediction.
+    """One knee's result. `status` is `ok`, or says why there is no prediction.
 
     Attributes:
         place: `left` or `right` in a picture of two knees; otherwise empty.
@@ -54,6 +56,14 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
             raise UserError(f"{path} holds no PNG, JPEG, TIFF, BMP or DICOM images.")
         found += inside
     return found
+
+
+def _by_place(found: Sequence[Knee | None], tags: Tags) -> dict[str, Knee | None]:
+    """A lone knee in what seems a film of both leaves the other place empty."""
+    lone = found[0] if len(found) == 1 else None
+    if lone and lone.half and (tags.side == "B" or (lone.faced and not tags.side)):
+        return dict.fromkeys(PLACES[2]) | {lone.half: lone}
+    return dict(zip(PLACES[len(found)], found, strict=True))
 
 
 def _square(image: NDArray[np.float32], grade: Grade, how: Preprocessing) -> NDArray[np.uint8]:
@@ -107,10 +117,13 @@ class Grader:
             found: Sequence[Knee | None] = [None]
             if self._locator and any(how.needs_locator(image) for how in ways):
                 found = self._locator.find(image)
-            knees = []
-            for knee, place in zip(found, PLACES[len(found)], strict=True):
-                box = (knee.frame if knee else Box.of(image)).within(image)
+            knees: list[tuple[Grade, list[NDArray[np.uint8]]]] = []
+            for place, knee in _by_place(found, tags).items():
                 side = side_at(place, tags)
+                if place and not knee:
+                    knees.append((Grade(path, _MISSED, place=place, side=side), []))
+                    continue
+                box = (knee.frame if knee else Box.of(image)).within(image)
                 grade = Grade(path, "ok", place=place, side=side, box=box, located=knee)
                 knees.append((grade, [_square(image, grade, how) for how in ways]))
         except ImageError as error:
@@ -137,10 +150,11 @@ class Grader:
                 best = int(np.argmax(row := tuple(next(rows))))
                 yield replace(knee, prediction=best, name=self.task.names[best], probabilities=row)
 
-    def grade(self, *paths: str | Path) -> list[Grade]:
-        """Grades image files and the images below folders."""
-        return list(self.stream(find_images(paths)))
+    def grade(self, *paths: str | Path | Iterable[str | Path]) -> list[Grade]:
+        """Grades image files and the images below folders, given one by one or in lists."""
+        lists = ([item] if isinstance(item, str | os.PathLike) else item for item in paths)
+        return list(self.stream(find_images(chain.from_iterable(lists))))
 
     def square(self, grade: Grade) -> NDArray[np.uint8]:
-        """A graded knee as the first model got it, which is also its ONNX export's input."""
+        """A graded knee as the first model got it. As float32, it is the ONNX export's input."""
         return _square(read_image(grade.path), grade, self.models[0].preprocessing)

@@ -23,6 +23,7 @@ _WORTH_A_LOOK, _SURE, _CERTAIN = 0.2, 0.7, 0.98
 _CONTEXT = 1.4
 _WORKING_SIZE = 512
 _MOST_LOOKS = 6
+_LEAST_FRAME = 56
 
 
 class NoKnee(ImageError):
@@ -71,6 +72,16 @@ def _is_tidy(box: Box, picture: Box) -> bool:
 def _half(frame: Box, width: int) -> str:
     offset = (frame.centre[0] - width / 2) / frame.size[0]
     return "" if abs(offset) < 0.4 else "left" if offset < 0 else "right"
+
+
+def _is_faced(frame: Box, image: Image) -> bool:
+    """Compares the spread of the middle grey levels, which a marker or a label hardly moves."""
+    left, top, right, bottom = frame.within(image)
+    own, opposite = (
+        np.ptp(np.percentile(picture[top:bottom, left:right], [25, 75]))
+        for picture in (image, image[:, ::-1])
+    )
+    return bool(opposite > 0.4 * own)
 
 
 def _windows(picture: Box) -> Iterator[Box]:
@@ -155,8 +166,16 @@ class Locator:
         if len(knees) > 2:
             raise NoKnee(f"too many knees: {len(knees)} in one picture; crop it to one or two")
         factors = np.tile(np.divide(image.shape, small.shape)[::-1], 2)
-        frames = {Box(*(factors * k.box).round(3).tolist()): k.negative for k in knees}
-        return [Knee(frame, frames[frame], _half(frame, width)) for frame in sorted(frames)]
+        found = []
+        for knee in knees:
+            frame = Box(*(factors * knee.box).round(3).tolist())
+            if (side := round(max(frame.size))) < _LEAST_FRAME:
+                raise NoKnee(f"too small: the knee spans {side} pixels, and needs {_LEAST_FRAME}")
+            half = _half(frame, width)
+            found.append(
+                Knee(frame, knee.negative, half, bool(half) and _is_faced(knee.box, small))
+            )
+        return sorted(found)
 
 
 def shipped_locator(precision: str = "fp32") -> Locator:

@@ -10,11 +10,10 @@ from kneeoa.data.images import read_image
 from kneeoa.inference.boxes import resized
 from kneeoa.inference.grader import Grade, Grader
 from kneeoa.inference.heatmaps import grad_cam, overlay
-from kneeoa.storage import output_folder
+from kneeoa.storage import marker, output_folder
 
 _PANEL, _MARGIN, _TITLE, _BAR = 448, 12, 52, 24
 _INK, _DIM, _ACCENT = "white", "#8a8f98", "#ffb000"
-_OWN = re.compile(r"\d{5,}-.*\.png")
 
 
 def _film(grade: Grade) -> Image.Image:
@@ -67,11 +66,16 @@ class PictureFolder:
 
     def __init__(self, path: Path, grader: Grader):
         self.path, self.grader = output_folder(path, "heatmaps", "--heatmaps"), grader
-        for stale in [file for file in path.iterdir() if _OWN.fullmatch(file.name)]:
+        self._written = marker(path, "heatmaps")  # It lists the pictures that may be replaced.
+        earlier = set(self._written.read_text("utf-8").splitlines())
+        for stale in [file for file in path.iterdir() if file.name in earlier]:
             stale.unlink()
+        self._written.write_bytes(b"")
 
     def save(self, row: int, grade: Grade) -> str:
         stem = re.sub(r"[^\w.-]", "_", grade.path.stem)[:50]
         name = "-".join(filter(None, [f"{row:05d}", stem, grade.place])) + ".png"
+        with self._written.open("a", encoding="utf-8") as names:
+            print(name, file=names)
         draw(self.grader, grade).save(self.path / name, compress_level=1)
         return name

@@ -12,6 +12,15 @@ from kneeoa.terminal import progress
 
 _EDGES = ("box_left", "box_top", "box_right", "box_bottom")
 _FEW = 5
+_CROP_IT = (
+    "\nTo grade a frontal knee that was not recognised, crop it to a square a little wider than "
+    "the bones, and pass --no-locate."
+)
+
+
+def _name(grade: Grade) -> str:
+    notes = [grade.place and f"{grade.place} in the picture", grade.side and f"side {grade.side}"]
+    return f"{grade.path} ({', '.join(filter(None, notes))})" if any(notes) else str(grade.path)
 
 
 def _row(grade: Grade, classes: int) -> dict[str, object]:
@@ -31,18 +40,19 @@ def _row(grade: Grade, classes: int) -> dict[str, object]:
 def predict(
     paths: Sequence[Path], load: Callable[[], Grader], out: Path, heatmaps: Path | None
 ) -> None:
-    """Writes a row for every knee as it comes, then raises UserError if some files got no grade."""
+    """Writes a row for every knee as it comes, then raises UserError if some rows hold no grade."""
     require_replaceable(out, b"path,prediction,class,", "a grades file")
+    if out.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise UserError(f"The grades are written as CSV. Use --out {out.with_suffix('.csv')}.")
     files, pictures = find_images(paths), None
-    grader, failures, knees = load(), [], 0
+    if out.exists() and not any(file.exists() for file in files):
+        raise UserError(f"These are missing, so {out} is left as it is:{listing(files)}")
+    grader, failures, knees, refused = load(), [], 0, 0
     if heatmaps:
         from kneeoa.inference.pictures import PictureFolder
 
-        # The pictures of an earlier call may lie below a folder that is named.
-        named, own = {path.expanduser() for path in paths}, heatmaps.resolve()
-        if any(path.resolve().is_relative_to(own) for path in named):
+        if any(path.expanduser().resolve().is_relative_to(heatmaps.resolve()) for path in paths):
             raise UserError(f"{heatmaps} holds the images to grade. Name another --heatmaps.")
-        files = [file for file in files if file.resolve().parent != own]
         pictures = PictureFolder(heatmaps, grader)
     with growing_csv(out, grader.synthetic) as write, progress("Grading", len(files)) as bar:
         try:
@@ -54,16 +64,17 @@ def predict(
                 knees += graded
                 bar.update(grade.place != "left")
                 if not graded:
-                    failures.append(f"{grade.path}: {grade.status}")
+                    failures.append(f"{_name(grade)}: {grade.status}")
+                    refused += not grade.place
                 elif len(files) <= _FEW:
-                    where = f" ({grade.place} in the picture)" if grade.place else ""
-                    print(f"{grade.path}{where}: {grade.name}, {max(grade.probabilities):.0%}")
+                    print(f"{_name(grade)}: {grade.name}, {max(grade.probabilities):.0%}")
         except BaseException as error:
             error.add_note(f"{out} is incomplete: it covers {bar.n} of {len(files)} images.")
             raise
-    done = len(files) - len(failures)
+    done = len(files) - refused
     counted = f" ({knees} knees)" if knees > done else ""
     mark = " by a model trained on synthetic phantoms" if grader.synthetic else ""
     print(f"Graded {done} of {len(files)} images{counted}{mark}: {out}")
     if failures:
-        raise UserError(f"These got no grade; the status column says why:{listing(failures)}")
+        hint = _CROP_IT * any(": no knee: " in failure for failure in failures)
+        raise UserError(f"These got no grade; the status column says why:{listing(failures)}{hint}")

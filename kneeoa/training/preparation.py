@@ -90,7 +90,11 @@ def read_data(collection: Collection, settings: Settings) -> Audit:
             f"The validation split has {len(members['val'])} images of {len(classes)} classes, too "
             "few to stop by. Add images of more patients, or split afresh with data.splits=new."
         )
-    sizes = [f"{s} {len(m)} ({count_patients(m)} patients)" for s, m in members.items() if m]
+    sizes = [
+        f"{split} {len(own)}" + (f" ({count} patients)" if (count := count_patients(own)) else "")
+        for split, own in members.items()
+        if own
+    ]
     log.info(f"Images: {', '.join(sizes)}. Patient separation is {separation(collection.records)}.")
     if missed := len(audit.records) - sum(map(len, members.values())):
         log.info(

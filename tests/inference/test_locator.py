@@ -39,6 +39,7 @@ def test_knees_in_a_wider_picture_and_in_its_negative(count, size, side):
             (np.asarray(Image.fromarray(p).convert("L")), "no knee")
             for p in load_sample_images().images
         ),
+        (knee(size=40), "too small: the knee spans 40 pixels"),
         (np.rot90(knee()), "on its side"),
         (np.rot90(film(knee(), knee(1))[0], 3), "on its side"),
         (knee()[::-1], "upside down"),

@@ -28,11 +28,12 @@ def test_broken_files_are_marked_and_the_rest_graded(run, tmp_path, monkeypatch)
     Image.new("L", (99, 99)).save("blank.png")
     (tmp_path / "cut.png").write_bytes(b"\x89PNG")
     write_dicom(tmp_path / "side", knee(), ViewPosition="LL")
+    write_dicom(tmp_path / "slice", knee(), Modality="MR")
     assert kneeoa("predict", ".", "gone.png", "--model", run) == 1
     rows = read_csv(tmp_path / "grades.csv")
     statuses = [row["status"].split(":")[0] for row in rows]
-    assert statuses == ["ok", "blank", "unreadable", "lateral view", "missing"]
-    assert [bool(row["prediction"]) for row in rows] == [True, False, False, False, False]
+    assert statuses == ["ok", "blank", "unreadable", "lateral view", "not a radiograph", "missing"]
+    assert [bool(row["prediction"]) for row in rows] == [True] + [False] * 5
     assert "\n'=cmd().png," in (tmp_path / "grades.csv").read_text()
 
 
@@ -55,6 +56,31 @@ def test_out_never_replaces_another_file(header, run, knees, tmp_path):
     (tmp_path / "labels.csv").write_text(header)
     assert kneeoa("predict", knees / "val", "--model", run, "--out", tmp_path / "labels.csv") == 1
     assert (tmp_path / "labels.csv").read_text() == header
+
+
+def test_a_mistyped_path_leaves_the_earlier_grades(run, knees, tmp_path, capsys):
+    options = ["--model", run, "--out", tmp_path / "g.csv"]
+    assert kneeoa("predict", knees / "val/4", *options) == 0
+    earlier = read_csv(tmp_path / "g.csv")
+    assert kneeoa("predict", tmp_path / "typo.png", *options) == 1
+    assert "typo.png" in capsys.readouterr().err
+    assert read_csv(tmp_path / "g.csv") == earlier
+
+
+def test_no_csv_is_written_under_a_workbooks_name(run, knees, tmp_path):
+    assert kneeoa("predict", knees / "val/4", "--model", run, "--out", tmp_path / "g.xlsx") == 1
+    assert not any(tmp_path.iterdir())
+
+
+def test_heatmaps_are_not_graded_and_only_their_own_are_replaced(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(knee()).save("a.png")
+    assert kneeoa("predict", ".", "--model", run, "--heatmaps", "maps") == 0
+    assert [grade.path.name for grade in Grader(run).grade(["."], "a.png")] == ["a.png"] * 2
+    shutil.copy("maps/00001-a.png", "maps/00001-a copy.png")
+    shutil.move("a.png", "b.png")
+    assert kneeoa("predict", ".", "--model", run, "--heatmaps", "maps") == 0
+    assert {p.name for p in tmp_path.glob("maps/*.png")} == {"00001-a copy.png", "00001-b.png"}
 
 
 def test_an_ensemble_averages_in_the_coarser_task(run, knees, tmp_path):

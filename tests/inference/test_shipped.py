@@ -94,6 +94,37 @@ def test_a_side_is_named_only_where_the_file_does(count, tags, sides, grader, tm
     assert [grade.place for grade in grades] == (["left", "right"] if count == 2 else [""])
 
 
+@pytest.mark.parametrize(
+    ("other", "tags", "rows"),
+    [
+        ("noise", {}, [("left", "R", "no knee"), ("right", "L", "ok")]),
+        ("marker", {"ImageLaterality": "B"}, [("left", "R", "no knee"), ("right", "L", "ok")]),
+        ("marker", {}, [("", "", "ok")]),
+        ("noise", {"ImageLaterality": "L"}, [("", "L", "ok")]),
+    ],
+)
+def test_a_missed_second_knee_gets_a_row(other, tags, rows, tmp_path):
+    patch = np.random.default_rng(0).integers(256, size=(20, 20), dtype=np.uint8)
+    if other == "marker":
+        patch[:], patch[8:12, 8:12] = 12, 255
+    picture = film(patch, knee())[0]
+    path = write_dicom(tmp_path / "film.dcm", picture, PatientOrientation=["L", "F"], **tags)
+    assert kneeoa("predict", path, "--out", tmp_path / "g.csv") == len(rows) - 1
+    found = read_csv(tmp_path / "g.csv")
+    assert [(row["place"], row["side"], row["status"].split(":")[0]) for row in found] == rows
+
+
+def test_evaluate_says_that_a_second_knee_may_have_been_missed(tmp_path):
+    patch = np.random.default_rng(0).integers(256, size=(20, 20), dtype=np.uint8)
+    for grade, pixels in ((0, knee(0, 0)), (4, film(patch, knee(1, 4))[0])):
+        (tmp_path / f"data/{grade}").mkdir(parents=True)
+        Image.fromarray(pixels).save(tmp_path / f"data/{grade}/{grade}.png")
+    assert kneeoa("evaluate", tmp_path / "data", "--out", tmp_path / "out") == 0
+    found = metrics(tmp_path / "out")
+    assert found["notices"] == ["1 images may show a second knee that was not recognised."]
+    assert found["test"]["turned_away"] == 0
+
+
 def test_a_row_and_a_picture_for_each_knee(tmp_path):
     picture, boxes = film(knee(0, 0), knee(1, 4))
     Image.fromarray(picture).save(tmp_path / "both.png")
