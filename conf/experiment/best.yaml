@@ -5,17 +5,22 @@ defaults:
 
 data:
   framing: locate
+  balance: 0.25
   batch_size: 24
   augment:
     shift: [0.06, 0.08]
     scale: [0.86, 1.14]
     keep_ratio: false
     look: 0.5
+    mixup: 0.4
 model:
   mirror: true
+loss:
+  label_smoothing: 0.0
 optim:
+  weight_decay: 0.2
   schedule: cosine
 stopping:
   monitor: qwk
 trainer:
-  max_epochs: 24
+  max_epochs: 60
