@@ -1,5 +1,10 @@
-PYTHON ?= python3
+# The Python of .python-version, or else the default one. That is asked from outside the checkout,
+# where pyenv does not insist on the version in that file.
+WHERE := -c 'import sys; print(sys.executable)'
+PYTHON ?= $(shell python$$(cat .python-version) $(WHERE) 2>/dev/null || (cd / && python3 $(WHERE)))
 BIN := .venv/bin
+# Libraries of single tests, which not every Python has or can build. Those tests then skip.
+OPTIONAL := onnxruntime scikit-image pyjpegls
 
 .PHONY: demo test lint bench reproduce
 
@@ -19,16 +24,21 @@ bench: .venv/.installed ## Needs KNEEOA_DATA, the kneeKL224 folder; see docs/mea
 	$(BIN)/python scripts/overheads.py
 	$(BIN)/python scripts/bench_predict.py
 
-reproduce: .venv/.installed-dev ## Needs KNEEOA_DATA too; see docs/results.md
+reproduce: .venv/.installed ## Needs KNEEOA_DATA too; see docs/results.md
+	$(BIN)/pip install --quiet --editable '.[reproduce]'
 	$(BIN)/python scripts/reproduce.py
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	"$(PYTHON)" -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev,reproduce,tensorboard,optuna,joblib,submitit]'
+	$(BIN)/pip install --quiet --editable '.[dev,tensorboard,optuna,joblib,submitit]'
+	for name in $(OPTIONAL); do \
+		$(BIN)/pip install --quiet --only-binary=scikit-image $$name >/dev/null 2>&1 \
+			|| echo "$$name cannot be installed here, so its tests will skip."; \
+	done
 	touch $@ .venv/.installed
