@@ -30,7 +30,7 @@ hydra:
   output_subdir: null
   callbacks:
     recorder:
-      _target_: kneeoa.training.sweep.SweepRecorder
+      _target_: kneeoa.runs.sweep.SweepRecorder
   job:
     name: kneeoa
   help:

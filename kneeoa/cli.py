@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -17,8 +17,6 @@ from kneeoa.terminal import log, speak
 
 if TYPE_CHECKING:
     from kneeoa.inference.grader import Grader
-
-Kind = TypeVar("Kind", bound=Options)
 
 
 def _add_options(parser: argparse.ArgumentParser, kind: type[Options], title: str) -> None:
@@ -33,7 +31,7 @@ def _add_options(parser: argparse.ArgumentParser, kind: type[Options], title: st
         group.add_argument(f"--{name.replace('_', '-')}", help=text, **how)
 
 
-def _options(args: argparse.Namespace, kind: type[Kind]) -> Kind:
+def _options[Kind: Options](args: argparse.Namespace, kind: type[Kind]) -> Kind:
     given = {
         name: value for name in kind.model_fields if (value := getattr(args, name)) is not None
     }
@@ -52,14 +50,14 @@ def _as_flags(message: str) -> str:
 
 
 def _audit(args: argparse.Namespace) -> int:
-    from kneeoa.evaluation.audit_report import audit_source
+    from kneeoa.reports.audit import audit_source
 
     options = _options(args, SourceOptions), _options(args, SplitOptions)
     audit_source(args.data, *options, args.framing, args.out)
     return 0
 
 
-def _grader(args: argparse.Namespace) -> "Grader":
+def _grader(args: argparse.Namespace) -> Grader:
     from kneeoa.inference.grader import Grader
 
     names = ("task", "device", "precision", "locate", "mirror")
@@ -74,8 +72,8 @@ def _predict(args: argparse.Namespace) -> int:
 
 
 def _evaluate(args: argparse.Namespace) -> int:
-    from kneeoa.evaluation.evaluate import evaluate
     from kneeoa.evaluation.report_options import ReportOptions
+    from kneeoa.runs.evaluate import evaluate
 
     source = _options(args, SourceOptions)
     report = ReportOptions(subgroups=args.subgroup, second_reader=args.second_reader)
@@ -91,7 +89,7 @@ def _export(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from kneeoa.evaluation.compare import compare
+    from kneeoa.runs.compare import compare
 
     compare(args.runs, args.out)
     return 0
@@ -162,7 +160,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ.setdefault(name, "4096")
     try:
         if training:
-            from kneeoa.training import entry
+            from kneeoa.runs import entry
 
             return entry.main(arguments[1:])
         args = _parser().parse_args(arguments)

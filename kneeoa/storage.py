@@ -1,5 +1,6 @@
 """Where files live, and writing them so that a crash never leaves half of one."""
 
+import hashlib
 import json
 import os
 import re
@@ -94,6 +95,11 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_json(path: Path) -> Any:

@@ -30,7 +30,7 @@ class Task:
             )
 
     @classmethod
-    def from_dict(cls, content: Any) -> "Task":
+    def from_dict(cls, content: Any) -> Task:
         try:
             return cls(str(content["name"]), tuple(map(tuple, content["classes"])))
         except (KeyError, TypeError) as error:
@@ -45,7 +45,7 @@ class Task:
         """The index of the class that holds `grade`."""
         return next(index for index, grades in enumerate(self.classes) if grade in grades)
 
-    def require_answers(self, other: "Task", what: str) -> None:
+    def require_answers(self, other: Task, what: str) -> None:
         """Refuses a task that splits one of this task's classes."""
         if any(other.label(c[0]) != other.label(c[-1]) for c in self.classes):
             raise UserError(
@@ -53,7 +53,7 @@ class Task:
                 f"({', '.join(self.names)}). Use task {self.name} or a coarser one."
             )
 
-    def coarsen(self, probabilities: NDArray[np.float64], other: "Task") -> NDArray[np.float64]:
+    def coarsen(self, probabilities: NDArray[np.float64], other: Task) -> NDArray[np.float64]:
         """Sums probabilities (images, classes) into the classes of a coarser task."""
         self.require_answers(other, "the model's")
         return probabilities @ np.eye(len(other.classes))[[other.label(c[0]) for c in self.classes]]

@@ -17,11 +17,11 @@ from typing import Any
 import yaml
 from timing import ROOT, timed
 
-from kneeoa.inference.devices import choose_device
+from kneeoa.devices import choose_device
 from kneeoa.models.weights import find_weights
+from kneeoa.runs.provenance import hardware
 from kneeoa.spreadsheet import read_csv, write_csv
 from kneeoa.storage import CONF, read_json
-from kneeoa.training.provenance import hardware
 
 MARK = {"accuracy": 0.65, "qwk": 0.76}
 # Cosine lengths in epochs. A peer gets the shortest with which every seed reaches the mark.

@@ -19,9 +19,9 @@ from pydicom.uid import DigitalXRayImageStorageForPresentation, generate_uid
 from safetensors.numpy import save_file
 from timing import timed
 
-from kneeoa.data.images import read_image
+from kneeoa.imaging.images import read_image
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
-from kneeoa.training.provenance import hardware
+from kneeoa.runs.provenance import hardware
 
 # Status 1 only says that some image was turned away.
 KNEEOA = ["-c", "from kneeoa.cli import main; main()", "predict", "--device=cpu"]

@@ -18,11 +18,11 @@ from sklearn.svm import SVC
 from kneeoa.data.records import SPLITS, Record
 from kneeoa.evaluation.results import Scored
 from kneeoa.models.bundle import load_bundle
+from kneeoa.runs import preparation
+from kneeoa.runs.folder import RunFolder
 from kneeoa.tasks import Task
 from kneeoa.terminal import progress
-from kneeoa.training import preparation
 from kneeoa.training.datamodule import KneeData
-from kneeoa.training.folder import RunFolder
 
 Features = dict[str, NDArray[np.float64]]
 METHODS = {"cnn-pca-svm": ("cnn",), "cnn-hog-lbp-svm": ("cnn", "hog", "lbp")}
@@ -32,12 +32,12 @@ METHODS = {"cnn-pca-svm": ("cnn",), "cnn-hog-lbp-svm": ("cnn", "hog", "lbp")}
 def _features(run: Path) -> dict[str, tuple[list[Record], Features]]:
     """For each split, its images and each kind of feature, scaled to the same total variance."""
     settings, network = RunFolder(run).read_settings(), load_bundle(run).network.eval()
-    audit = preparation.read_data(preparation.list_data(settings), settings)
+    dataset = preparation.read_data(preparation.list_data(settings), settings)
     how, stream = (
-        audit.pixels.preprocessing,
-        KneeData(audit, settings.task, settings.data, settings.seed).batches.stream,
+        dataset.pixels.preprocessing,
+        KneeData(dataset, settings.task, settings.data, settings.seed).batches.stream,
     )
-    members = {split: audit.indices(split) for split in SPLITS}
+    members = {split: dataset.indices(split) for split in SPLITS}
     members["train"] = sorted({draw.image for draw in stream.take(0, stream.pass_size)})
 
     @torch.inference_mode()
@@ -52,11 +52,11 @@ def _features(run: Path) -> dict[str, tuple[list[Record], Features]]:
 
     found, scalers = {}, dict[str, StandardScaler]()
     for split, indices in members.items():
-        rows = [describe(audit.pixels[i]) for i in progress(split, len(indices), indices)]
+        rows = [describe(dataset.pixels[i]) for i in progress(split, len(indices), indices)]
         raw = {kind: np.stack([row[kind] for row in rows]) for kind in rows[0]}
         scalers = scalers or {kind: StandardScaler().fit(values) for kind, values in raw.items()}
         scaled = {k: scalers[k].transform(v) / v.shape[1] ** 0.5 for k, v in raw.items()}
-        found[split] = [audit.records[index] for index in indices], scaled
+        found[split] = [dataset.records[index] for index in indices], scaled
     return found
 
 

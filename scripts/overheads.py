@@ -17,9 +17,9 @@ import cv2
 import numpy as np
 from timing import ROOT, timed
 
-from kneeoa.inference.parallel import threaded
+from kneeoa.parallel import threaded
+from kneeoa.runs.provenance import hardware
 from kneeoa.spreadsheet import write_csv
-from kneeoa.training.provenance import hardware
 
 
 def profile_epoch(overrides: list[str]) -> None:
@@ -28,7 +28,11 @@ def profile_epoch(overrides: list[str]) -> None:
 
     from kneeoa import cli
     from kneeoa.models.network import Network
-    from kneeoa.training import entry, finish, fit  # noqa: F401 (start-up counts after imports)
+    from kneeoa.runs import (
+        entry,  # noqa: F401 (start-up counts after imports)
+        finish,  # noqa: F401 (start-up counts after imports)
+        fit,  # noqa: F401 (start-up counts after imports)
+    )
     from kneeoa.training.checkpoints import SaveEveryEpoch
     from kneeoa.training.module import KneeModule
 

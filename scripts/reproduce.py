@@ -24,13 +24,13 @@ from timing import ROOT
 from kneeoa.data.sources import read_source
 from kneeoa.errors import UserError
 from kneeoa.evaluation.results import Scored, read_predictions
-from kneeoa.evaluation.runs import CONFIG_FILE, HISTORY_FILE, Run, find_runs
-from kneeoa.evaluation.variants import Variant, paired_differences
+from kneeoa.runs.overrides import checked, quoted
+from kneeoa.runs.stored import CONFIG_FILE, HISTORY_FILE, Run, find_runs
+from kneeoa.runs.sweep import SWEEP_FILE
+from kneeoa.runs.variants import Variant, paired_differences
 from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import read_json
 from kneeoa.tasks import load_task
-from kneeoa.training.overrides import checked, quoted
-from kneeoa.training.sweep import SWEEP_FILE
 
 Row = dict[str, Any]
 TASKS = ("5class", "3class", "2class")

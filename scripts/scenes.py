@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kneeoa.inference.boxes import Box
-from kneeoa.inference.locator import CELL, VIEW, Image, view
+from kneeoa.imaging.boxes import Box
+from kneeoa.imaging.locator import CELL, VIEW, Image, view
 from kneeoa.training.augment import flattened
 
 SIDE, CELLS = 144, VIEW // CELL

@@ -15,9 +15,9 @@ import tables
 from composites import bilateral
 
 from kneeoa import cli
-from kneeoa.data.images import read_image
 from kneeoa.data.sources import read_source
 from kneeoa.evaluation.results import Scored, read_predictions
+from kneeoa.imaging.images import read_image
 from kneeoa.spreadsheet import write_csv
 from kneeoa.tasks import load_task
 

@@ -21,11 +21,11 @@ from torch.nn import functional as F
 from torch.utils.data import default_collate
 
 from kneeoa.data.phantoms import draw_knee
+from kneeoa.data.pixel_cache import Pixels
 from kneeoa.data.sources import read_source
-from kneeoa.inference import locator
-from kneeoa.inference.devices import choose_precision, keep_freed_memory
-from kneeoa.inference.pixel_cache import Pixels
-from kneeoa.inference.preprocessing import FRAME, Preprocessing
+from kneeoa.devices import choose_precision, keep_freed_memory
+from kneeoa.imaging import locator
+from kneeoa.imaging.preprocessing import FRAME, Preprocessing
 from kneeoa.models import hub
 from kneeoa.models.locator import LocatorNetwork
 from kneeoa.storage import shareable

@@ -7,7 +7,7 @@ import reproduce
 import tables
 
 from kneeoa.errors import UserError
-from kneeoa.evaluation.compare import compare
+from kneeoa.runs.compare import compare
 from kneeoa.spreadsheet import read_csv
 from tests.support import kneeoa, metrics, tiny
 
@@ -16,7 +16,7 @@ from tests.support import kneeoa, metrics, tiny
 def work(knees, tmp_path, monkeypatch):
     monkeypatch.setenv("KNEEOA_DATA", str(knees))
     monkeypatch.setattr(reproduce, "train", lambda arguments: kneeoa("train", *arguments))
-    monkeypatch.setattr("kneeoa.evaluation.compare.compare", lambda *_: 0)
+    monkeypatch.setattr("kneeoa.runs.compare.compare", lambda *_: 0)
     changes = tiny("data.framing=whole", "data.per_grade=8")
     tasks = ("5class", "2class")
     return reproduce.Reproduction(tmp_path / "runs", tmp_path, "none", "0", changes, tasks)
@@ -51,7 +51,7 @@ def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path, mon
 
 
 def test_a_mistyped_value_does_not_block_the_corrected_command(work, tmp_path, monkeypatch):
-    monkeypatch.setattr("kneeoa.evaluation.compare.compare", compare)  # It reports failed jobs.
+    monkeypatch.setattr("kneeoa.runs.compare.compare", compare)  # It reports failed jobs.
     work.changes.append("data.batch_size=1b")
     with pytest.raises(SystemExit):
         work.step("default")

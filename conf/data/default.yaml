@@ -21,6 +21,7 @@ right_knee_on: null
 labels: null
 patient_pattern: null
 exclude: []
+ignore_tags: [] # DICOM tags not to believe: view, side, patient
 other_patients: false # when fine-tuning: ids that the parent model also has match by chance
 
 # Splitting

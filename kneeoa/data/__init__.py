@@ -1,1 +1,1 @@
-"""From files to records to pixels."""
+"""Labels: from folders and tables to a checked data set."""

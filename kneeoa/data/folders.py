@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from kneeoa.data.files import is_image, walk
 from kneeoa.data.labels import parse_grade, parse_split
 from kneeoa.data.records import AUTO_TEST, Collection, Record
 from kneeoa.errors import UserError, listing
+from kneeoa.imaging.files import is_image, walk
 
 _LAYOUT = "<split>/<grade>/image or <grade>/image, with grades such as 0, KL2, grade_3 or Doubtful"
 

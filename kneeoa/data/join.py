@@ -8,12 +8,12 @@ from datetime import datetime
 from pathlib import Path
 
 from kneeoa.data.columns import Table
-from kneeoa.data.files import has_picture_suffix, is_image, walk
-from kneeoa.data.films import Tags
 from kneeoa.data.labels import id_key
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
+from kneeoa.imaging.files import has_picture_suffix, is_image, walk
+from kneeoa.imaging.tags import Tags, tags_of
 
 _ORDERS = ["%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%d %b %Y", "%d %b %y"]
 _ORDERS += ["%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y"]
@@ -59,8 +59,6 @@ def join_films(
     excluded: Callable[[Path], bool],
 ) -> list[Record]:
     """Joins by accession number, or else by patient and date, and then by side."""
-    from kneeoa.data.dicom import read_tags
-
     by_accession = "accession" in table.roles
     if by_accession:
         cells = table.column("accession")
@@ -85,7 +83,7 @@ def join_films(
             continue
         if excluded(path):
             into.left_out["excluded"].append(str(path))
-        elif (tags := read_tags(path)) is None:
+        elif (tags := tags_of(path, options.ignore_tags)) is None:
             broken.append(path)
         elif tags.unusable:
             into.left_out[tags.unusable].append(str(path))

@@ -1,4 +1,4 @@
-"""Grades, splits, sides and views as people write them."""
+"""Grades, splits and ids as people write them."""
 
 import re
 
@@ -15,13 +15,6 @@ _GRADE = re.compile(
 _MISSING = re.compile(r"|\.[a-z]?(:.*)?|-+|\?|#?n/?a|nan|null|<na>|missing|ungraded")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= {"val": "val", "valid": "val", "validation": "val", AUTO_TEST: AUTO_TEST}
-_SIDE = re.compile(r"(?:\d\s*[:=]\s*)?(l|lt|left|r|rt|right|b|both|bilateral)(?:[ _]knees?)?")
-_FRONTAL = {"ap", "pa", "frontal", "anteroposterior", "posteroanterior", "rosenberg"}
-_LATERAL = {"lat", "lateral", "llat", "rlat", "mediolateral", "lateromedial", "seitlich", "profil"}
-_LATERAL_CODES = {"ll", "rl", "ml", "lm"}
-_AXIAL = {"skyline", "sunrise", "axial", "tangential", "merchant", "oblique"}
-_ELSEWHERE = {"hip", "pelvis", "ankle", "foot", "hand", "wrist", "elbow", "shoulder", "chest"}
-_ELSEWHERE |= {"spine", "cspine", "tspine", "lspine", "skull", "abdomen"}
 
 
 def is_missing(text: str) -> bool:
@@ -45,25 +38,16 @@ def parse_split(text: str) -> str | None:
     return _SPLITS.get(text.strip().lower())
 
 
-def parse_side(text: str) -> str | None:
-    """`L`, `R`, or `B` for both. Bare numbers have no fixed meaning, so they give None."""
-    found = _SIDE.fullmatch(text.strip().lower())
-    return found[1][0].upper() if found else None
-
-
-def parse_view(text: str, codes: bool = True) -> str | None:
-    """Why a view cannot be graded; empty for a frontal one, and None if the text does not say.
-
-    `codes` admits DICOM's two-letter view positions, which mean other things in free text.
-    """
-    words = set(re.findall(r"[a-z]+", text.lower()))
-    if words & _AXIAL or (words & _ELSEWHERE and not words & {"knee", "knees"}):
-        return "other view or body part"
-    if words & _FRONTAL:  # Also `KNEE AP/LAT`, which names a study and not this film.
-        return ""
-    return "lateral view" if words & (_LATERAL | _LATERAL_CODES if codes else _LATERAL) else None
-
-
 def id_key(text: str) -> str:
     """An id without what spreadsheets and typists change: letter case and leading zeros."""
     return text.casefold().lstrip("0") or text
+
+
+def in_source(patient: str, number: int) -> str:
+    """An id that no patient of a run's other sources has. The first source's stay as they are."""
+    return f"{patient} [source {number}]" if patient and number > 1 else patient
+
+
+def own_id(patient: str) -> str:
+    """Undoes `in_source`."""
+    return re.sub(r" \[source \d+\]$", "", patient)

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from kneeoa.imaging.tags import TagKind
+
 
 class Options(BaseModel):
     """Settings that refuse unknown keys."""
@@ -38,12 +40,14 @@ class SourceOptions(Options):
     exclude: list[str] = Field(
         default=[], description="files, folders, globs, or a .txt list of them"
     )
-
+    ignore_tags: list[TagKind] = Field(
+        default=[], description="DICOM tags not to believe: view, side or patient"
+    )
     other_patients: bool = Field(
         default=False, description="the model learned from another register of patients"
     )
 
-    @field_validator("exclude", mode="before")
+    @field_validator("exclude", "ignore_tags", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value or []
@@ -68,7 +72,7 @@ class SplitOptions(Options):
     fold: Annotated[int, Field(ge=0, description="the fold to hold out, from 0")] = 0
 
     @model_validator(mode="after")
-    def _consistent(self) -> "SplitOptions":
+    def _consistent(self) -> SplitOptions:
         if self.val_share + self.test_share >= 1:
             raise ValueError("data.val_share and data.test_share must sum to less than 1")
         if self.folds and self.splits not in ("given", "new"):

@@ -4,10 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from kneeoa.data.films import Tags, place_of, tags_of
-from kneeoa.data.labels import id_key, parse_side
+from kneeoa.data.labels import id_key
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
+from kneeoa.imaging.tags import Tags, place_of, tags_of
+from kneeoa.imaging.words import parse_side
 
 OAI_NAME = re.compile(r"^(?P<patient>\d{7})(?:(?P<side>[LRlr])(?![a-zA-Z])|_[12](?!\d))")
 

@@ -4,14 +4,15 @@ from collections import defaultdict
 from pathlib import Path
 
 from kneeoa.data.exclusions import Exclusions
-from kneeoa.data.films import SIDES, require_places
 from kneeoa.data.folders import read_folders
+from kneeoa.data.matching import require_places
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.patients import identify
 from kneeoa.data.phantoms import MARKER
 from kneeoa.data.records import Collection, Record
 from kneeoa.data.tables import read_rows
 from kneeoa.errors import UserError, listing
+from kneeoa.imaging.tags import SIDES
 from kneeoa.tasks import load_task
 
 

@@ -12,6 +12,7 @@ from kneeoa.data.join import join_films
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import AUTO_TEST, Collection, Record
 from kneeoa.errors import UserError, listing
+from kneeoa.imaging.words import parse_side, parse_view
 
 
 def _whole(text: str) -> str:
@@ -74,8 +75,8 @@ def _parse_rows(
         grade = labels.parse_grade(cell["grade"])
         split = labels.parse_split(cell["split"]) if has_splits else ""
         side = _whole(cell.get("side", ""))
-        known_side = (codes.get(side) or labels.parse_side(side)) if side else ""
-        view = "" if labels.is_missing(cell.get("view", "")) else labels.parse_view(cell["view"])
+        known_side = (codes.get(side) or parse_side(side)) if side else ""
+        view = "" if labels.is_missing(cell.get("view", "")) else parse_view(cell["view"])
         path = _locate(cell["path"], base) if cell.get("path") else base
         if cell.get("path") and excluded(path):
             into.left_out["excluded"].append(f"row {number}")

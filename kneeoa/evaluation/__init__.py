@@ -1,1 +1,1 @@
-"""Metrics and the data audit."""
+"""Numbers only: metrics, intervals, subgroups and paired differences."""

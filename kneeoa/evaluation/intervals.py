@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kneeoa.data.labels import id_key
-from kneeoa.evaluation.calibration import BINS, confidence_bins
+from kneeoa.inference.calibration import BINS, confidence_bins
 
 RESAMPLES = 2000
 Floats = NDArray[np.float64]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torchmetrics.functional import classification as tm
 from torchmetrics.functional.regression import mean_absolute_error
 
-from kneeoa.evaluation.calibration import BINS
+from kneeoa.inference.calibration import BINS
 
 HEADLINE = {
     "accuracy": "accuracy",

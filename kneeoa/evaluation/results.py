@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kneeoa.data.records import SPLITS, Record
 from kneeoa.evaluation.intervals import Samples, interval, resample
 from kneeoa.evaluation.metrics import HEADLINE, baseline, score
-from kneeoa.evaluation.runs import PREDICTIONS_FILE
+from kneeoa.runs.stored import PREDICTIONS_FILE
 from kneeoa.spreadsheet import read_csv, write_csv
 from kneeoa.tasks import Task
 from kneeoa.terminal import print_table
@@ -33,7 +33,7 @@ class Scored:
     def graded(self) -> list[int]:
         return np.flatnonzero(np.isfinite(self.probabilities[:, 0])).tolist()
 
-    def select(self, indices: Sequence[int]) -> "Scored":
+    def select(self, indices: Sequence[int]) -> Scored:
         records = [self.records[index] for index in indices]
         return replace(self, records=records, probabilities=self.probabilities[list(indices)])
 

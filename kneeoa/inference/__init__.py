@@ -1,1 +1,1 @@
-"""Preparing images and grading them. Imports neither Lightning, Hydra nor albumentations."""
+"""Framed knees to grades."""

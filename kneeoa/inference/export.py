@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from kneeoa.errors import UserError
-from kneeoa.inference.preprocessing import TAIL, Preprocessing
+from kneeoa.imaging.preprocessing import TAIL, Preprocessing
 from kneeoa.models.bundle import Bundle, load_bundle
 from kneeoa.storage import require_replaceable, shareable, write_bytes
 from kneeoa.tasks import Task, load_task

@@ -1,25 +1,25 @@
 """Grading the knees in image files, with one model or an ensemble."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import batched, chain
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kneeoa.data.files import is_image, walk
-from kneeoa.data.films import PLACES, Tags, side_at, tags_of
-from kneeoa.data.images import ImageError, read_image
 from kneeoa.errors import UserError
-from kneeoa.inference.boxes import Box, Knee
-from kneeoa.inference.locator import shipped_locator
+from kneeoa.imaging.boxes import Box, Knee
+from kneeoa.imaging.files import is_image, walk
+from kneeoa.imaging.images import ImageError, read_image
+from kneeoa.imaging.locator import shipped_locator
+from kneeoa.imaging.preprocessing import Preprocessing
+from kneeoa.imaging.tags import PLACES, TagKind, Tags, side_at, tags_of
 from kneeoa.inference.model import BATCH, Model, Precision
-from kneeoa.inference.parallel import threaded
-from kneeoa.inference.preprocessing import Preprocessing
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
+from kneeoa.parallel import threaded
 from kneeoa.tasks import load_task
 
 Watcher = Callable[[Path, NDArray[np.float32]], None]
@@ -45,6 +45,11 @@ class Grade:
     side: str = ""
     box: tuple[int, ...] = ()
     located: Knee | None = field(default=None, repr=False)
+
+    @property
+    def skipped(self) -> bool:
+        """Whether the file is a report, a dose page or the like, and so no failure."""
+        return self.status.startswith("skipped")
 
 
 def find_images(paths: Iterable[str | Path]) -> list[Path]:
@@ -91,7 +96,9 @@ class Grader:
         precision: Precision = "fp32",
         locate: bool | None = None,
         mirror: bool | None = None,
+        ignore_tags: Collection[TagKind] = (),
     ):
+        self._ignore_tags = ignore_tags
         if precision not in get_args(Precision):
             raise UserError(f"There is no precision {precision}. Use one of {get_args(Precision)}.")
         bundles = [load_bundle(Path(model)) for model in models or [SHIPPED_MODEL]]
@@ -109,7 +116,7 @@ class Grader:
 
     def _prepare(self, path: Path, watch: Watcher) -> list[tuple[Grade, list[NDArray[np.uint8]]]]:
         """Each knee, with its square for each model."""
-        if (tags := tags_of(path) or Tags()).unusable:
+        if (tags := tags_of(path, self._ignore_tags) or Tags()).unusable:
             return [(Grade(path, f"{tags.unusable}: only frontal knee radiographs are graded"), [])]
         try:
             watch(path, image := read_image(path))
@@ -136,7 +143,7 @@ class Grader:
         `watch` is called, on any thread, with each file that could be read and its pixels.
         """
         knees = chain.from_iterable(threaded(lambda path: self._prepare(Path(path), watch), files))
-        while batch := list(islice(knees, BATCH)):
+        for batch in batched(knees, BATCH, strict=False):
             good = [squares for _, squares in batch if squares]
             answers = [
                 model.calibrated(model.logits(squares[index] for squares in good), self.task)

@@ -3,13 +3,13 @@
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import islice
-from typing import Literal
+from itertools import batched
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kneeoa.inference.preprocessing import Preprocessing
+from kneeoa.imaging.preprocessing import Preprocessing
 from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.bundle import Bundle, complete
 from kneeoa.storage import SHIPPED
@@ -30,7 +30,7 @@ def fits_graph(architecture: Architecture) -> bool:
 def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
     import torch
 
-    from kneeoa.inference.devices import choose_precision, memory_format
+    from kneeoa.devices import choose_precision, memory_format
 
     bf16 = precision != "fp32" and choose_precision(device) == "bf16-mixed"
     layout = memory_format(device, "bf16-mixed" if bf16 else "32-true")
@@ -53,12 +53,12 @@ def _forward(bundle: Bundle, device: str, precision: Precision) -> Forward:
     if has_graph and device == "auto" and not shutil.which("nvidia-smi"):
         device = "cpu"
     if device != "cpu":
-        from kneeoa.inference.devices import choose_device
+        from kneeoa.devices import choose_device
 
         device = choose_device(device)
     if device != "cpu" or not has_graph:
         return _in_torch(bundle, device, precision)
-    from kneeoa.inference.runtime import Graph
+    from kneeoa.runtime import Graph
 
     with complete(bundle.folder):
         return Graph(GRAPH, bundle.weights, precision)
@@ -73,9 +73,9 @@ class Model:
 
     def logits(self, squares: Iterable[NDArray[np.uint8]]) -> NDArray[np.float64]:
         """Uncalibrated logits (images, classes), averaged with the mirror image's if it has one."""
-        remaining, views = iter(squares), 1 + self.bundle.mirror
-        results = [np.empty((0, len(self.bundle.task.classes)))]
-        while batch := list(islice(remaining, BATCH // views)):
+        views = 1 + self.bundle.mirror
+        results: list[NDArray[Any]] = [np.empty((0, len(self.bundle.task.classes)))]
+        for batch in batched(squares, BATCH // views, strict=False):
             images = np.stack([self.preprocessing.to_input(square) for square in batch])
             both = np.concatenate([images, images[..., ::-1]][:views])
             results.append(self._forward(both).reshape(views, len(batch), -1).mean(axis=0))

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from kneeoa.data.images import read_image
-from kneeoa.inference.boxes import resized
+from kneeoa.imaging.boxes import resized
+from kneeoa.imaging.images import read_image
 from kneeoa.inference.grader import Grade, Grader
 from kneeoa.inference.heatmaps import grad_cam, overlay
 from kneeoa.storage import marker, output_folder

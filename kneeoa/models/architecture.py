@@ -25,6 +25,6 @@ class Architecture:
     dropout: float = 0.0
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Architecture":
+    def from_dict(cls, stored: dict[str, Any]) -> Architecture:
         front_end = stored["front_end"] and Transformer(**stored["front_end"])
         return cls(**{**stored, "shape": tuple(stored["shape"]), "front_end": front_end})

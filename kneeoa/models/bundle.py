@@ -1,5 +1,6 @@
 """The model folder: weights and what is needed to use them. No pickle, paths or patient ids."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -13,14 +14,15 @@ from safetensors.numpy import load_file, save
 
 from kneeoa.errors import UserError
 from kneeoa.models.architecture import Architecture
+from kneeoa.models.seen import Seen
 from kneeoa.storage import (
     SHIPPED,
     check_format,
+    checksum,
     read_json,
     shareable,
     write_bytes,
     write_json,
-    write_text,
 )
 from kneeoa.tasks import Task
 
@@ -28,9 +30,10 @@ if TYPE_CHECKING:
     from kneeoa.models.network import Network
 
 # Version 1 has neither `mirror` nor `preprocessing.locate`: its models use neither.
-FORMAT_VERSION = 2
+# Versions 1 and 2 have no `sha256`.
+FORMAT_VERSION = 3
 SHIPPED_NAME, SHIPPED_MODEL = "kneeoa", SHIPPED / "grader"
-_CARD, _WEIGHTS, _SEEN = "model.json", "model.safetensors", "fingerprints.txt"
+_CARD, _WEIGHTS = "model.json", "model.safetensors"
 
 
 @contextmanager
@@ -48,8 +51,8 @@ def complete(folder: Path | None) -> Iterator[None]:
 class Bundle:
     """A trained network.
 
-    `seen` holds one-way fingerprints of the images that it, or a model that it was fine-tuned
-    from, trained or validated on. With `mirror`, it grades an image and its mirror image.
+    `seen` stands for the images that it, or a model that it was fine-tuned from, trained or
+    validated on. With `mirror`, it grades an image and its mirror image.
     """
 
     architecture: Architecture
@@ -58,13 +61,13 @@ class Bundle:
     preprocessing: dict[str, Any]
     initial_weights: str
     synthetic: bool
-    seen: frozenset[str]
+    seen: Seen
     mirror: bool = False
     temperature: float = 1.0
     folder: Path | None = None
 
     @cached_property
-    def network(self) -> "Network":
+    def network(self) -> Network:
         """The weights in PyTorch, in fp32 and in evaluation mode."""
         import timm
         import torch
@@ -82,8 +85,10 @@ class Bundle:
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
     weights = {name: values.copy("C") for name, values in bundle.weights.items()}
-    write_bytes(folder / _WEIGHTS, save(weights, {"synthetic": str(bundle.synthetic).lower()}))
-    write_text(folder / _SEEN, "".join(f"{item}\n" for item in sorted(bundle.seen)))
+    files = bundle.seen.files()
+    files[_WEIGHTS] = save(weights, {"synthetic": str(bundle.synthetic).lower()})
+    for name, content in files.items():
+        write_bytes(folder / name, content)
     card = {
         "format_version": FORMAT_VERSION,
         "synthetic": bundle.synthetic,
@@ -94,9 +99,10 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "mirror": bundle.mirror,
         "temperature": bundle.temperature,
         "initial_weights": bundle.initial_weights,
+        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
     write_json(folder / _CARD, card)
-    shareable(*(folder / name for name in (_CARD, _WEIGHTS, _SEEN)))
+    shareable(*(folder / name for name in (_CARD, *files)))
 
 
 def find_bundle(path: Path) -> Path:
@@ -117,6 +123,9 @@ def load_bundle(path: Path) -> Bundle:
     card = read_json(folder / _CARD)
     with complete(folder):
         check_format(card["format_version"], FORMAT_VERSION, folder)
+        for name, expected in (card["sha256"] if card["format_version"] > 2 else {}).items():
+            if checksum(folder / Path(name).name) != expected:
+                raise OSError(f"{name} does not match its checksum")
         return Bundle(
             Architecture.from_dict(card["architecture"]),
             load_file(folder / _WEIGHTS),
@@ -124,7 +133,7 @@ def load_bundle(path: Path) -> Bundle:
             {**card["preprocessing"], "rows": tuple(card["preprocessing"]["rows"])},
             card["initial_weights"],
             card["synthetic"],
-            frozenset((folder / _SEEN).read_text().split()),
+            Seen.load(folder),
             card.get("mirror", False),
             card["temperature"],
             folder,

@@ -78,7 +78,7 @@ class Network(nn.Module):
                 parameter.requires_grad_(False)
         self.train(self.training)
 
-    def train(self, mode: bool = True) -> "Network":
+    def train(self, mode: bool = True) -> Network:
         super().train(mode)
         for module in self.modules():
             if isinstance(module, nn.BatchNorm2d) and module.affine:

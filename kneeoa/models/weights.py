@@ -1,7 +1,6 @@
 """Initial weights: a timm name, a local file, a model folder, the shipped model, or none."""
 
 import difflib
-import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from kneeoa.models.bundle import SHIPPED_MODEL, SHIPPED_NAME, Bundle, load_bundl
 from kneeoa.models.front_end import FrontEnd
 from kneeoa.models.growth import can_grow, grow
 from kneeoa.models.network import Network, create_backbone
+from kneeoa.storage import checksum
 from kneeoa.tasks import Task
 
 PAPER_BACKBONE = "densenet169"
@@ -129,10 +129,7 @@ class InitialWeights:
         new.load_state_dict(state)
 
     def checksum(self) -> str | None:
-        if self.file is None:
-            return None
-        with self.file.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return checksum(self.file) if self.file else None
 
 
 def find_weights(weights: str, backbone: str = "auto") -> InitialWeights:

@@ -1,1 +1,1 @@
-"""All that knows Lightning, Hydra or albumentations."""
+"""The Lightning parts. Each takes plain arguments."""

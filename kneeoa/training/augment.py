@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kneeoa.training.settings import AugmentSettings
+from kneeoa.runs.settings import AugmentSettings
 
 # Importing albumentations calls pypi.org unless this is set.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"

@@ -28,5 +28,5 @@ class AveragedWeights(nn.Module):
         )
         torch._foreach_lerp_(own, live, min(1.0, _EVERY / (self.span * steps)))
 
-    def train(self, mode: bool = True) -> "AveragedWeights":
+    def train(self, mode: bool = True) -> AveragedWeights:
         return super().train(False)

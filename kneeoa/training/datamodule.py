@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from kneeoa.evaluation.audit import Audit
-from kneeoa.inference.pixel_cache import Pixels
+from kneeoa.data.dataset import DataSet
+from kneeoa.data.pixel_cache import Pixels
+from kneeoa.runs.settings import DataSettings
 from kneeoa.tasks import Task
 from kneeoa.training.augment import Augmenter
 from kneeoa.training.sampler import Draw, EpochBatches, ExampleStream
-from kneeoa.training.settings import DataSettings
 
 
 @dataclass
@@ -44,15 +44,15 @@ def _single_threaded(worker: int) -> None:
 class KneeData(pl.LightningDataModule):
     """Serves the training and validation splits of audited data, remapped to a task's classes."""
 
-    def __init__(self, audit: Audit, task: Task, settings: DataSettings, seed: int):
+    def __init__(self, dataset: DataSet, task: Task, settings: DataSettings, seed: int):
         super().__init__()
         self.settings = settings
         self.wrap: Callable[[Iterable[Any]], Iterable[Any]] = lambda loader: loader
-        self.grades = [record.grade for record in audit.records]
+        self.grades = [record.grade for record in dataset.records]
         self.labels = [task.label(grade) for grade in self.grades]
         augment = Augmenter(settings.augment, seed)
-        self.examples = Examples(audit.pixels, self.labels, augment, settings.augment.copies_only)
-        train, self.val = audit.gradable("train"), audit.gradable("val")
+        self.examples = Examples(dataset.pixels, self.labels, augment, settings.augment.copies_only)
+        train, self.val = dataset.gradable("train"), dataset.gradable("val")
         subset_seed = settings.split_seed if settings.fixed_subset else None
         grades = [self.grades[index] for index in train]
         stream = ExampleStream(

@@ -14,12 +14,12 @@ from torch.nn import functional as F
 from kneeoa.errors import UserError
 from kneeoa.evaluation.metrics import score
 from kneeoa.models.network import Network
+from kneeoa.runs.settings import Settings
 from kneeoa.training.averaging import AveragedWeights
 from kneeoa.training.gce import GradualCrossEntropy
 from kneeoa.training.mixing import mix
 from kneeoa.training.sampler import EpochBatches
 from kneeoa.training.schedule import Schedule
-from kneeoa.training.settings import Settings
 
 Batch = tuple[Tensor, Tensor]
 

@@ -20,7 +20,7 @@ class _Cuttable:
     It has no `__len__`: behind one, Lightning skips validation after an epoch that ends early.
     """
 
-    def __init__(self, loader: Iterable[Any], stopping: "AdaptiveStopping"):
+    def __init__(self, loader: Iterable[Any], stopping: AdaptiveStopping):
         self._loader, self._stopping = loader, stopping
 
     def __iter__(self) -> Iterator[Any]:

@@ -3,9 +3,9 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics as sk
 
-from kneeoa.evaluation.calibration import fit_temperature
 from kneeoa.evaluation.intervals import interval, resample, weighted_metrics
 from kneeoa.evaluation.metrics import HEADLINE, baseline, score
+from kneeoa.inference.calibration import fit_temperature
 
 NAMES = ["KL0", "KL1", "KL2", "KL3", "KL4"]
 

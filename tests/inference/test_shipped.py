@@ -156,6 +156,6 @@ def test_fine_tuning_starts_from_the_shipped_weights(tmp_path, monkeypatch):
     ours, shipped = load_bundle(tmp_path / "run"), load_bundle(SHIPPED_MODEL)
     for name in ("backbone.classifier.weight", "front_end.project.weight"):
         assert ours.weights[name] == pytest.approx(shipped.weights[name], abs=1e-6)
-    assert ours.seen > shipped.seen
+    assert ours.seen.fingerprints > shipped.seen.fingerprints
     assert metrics(tmp_path / "run")["weights"] == "the shipped model"
     assert json.loads((tmp_path / "run/run.json").read_text())["weights"]["source"] == "kneeoa"

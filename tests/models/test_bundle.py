@@ -17,7 +17,9 @@ def test_what_is_handed_on_names_no_path_or_patient(run, knees):
         assert knees.name not in text
         assert str(run.parent) not in text
         assert not any(row["patient"] + side in text for row in rows for side in "LR")
-    assert load_bundle(run).seen == {row["fingerprint"] for row in rows if row["split"] != "test"}
+    assert load_bundle(run).seen.fingerprints == {
+        row["fingerprint"] for row in rows if row["split"] != "test"
+    }
 
 
 def test_a_later_format_and_a_cut_file_are_refused(run, tmp_path):
@@ -26,6 +28,6 @@ def test_a_later_format_and_a_cut_file_are_refused(run, tmp_path):
     weights.write_bytes(weights.read_bytes()[:5000])
     with pytest.raises(UserError, match="damaged"):
         load_bundle(folder)
-    card.write_text(json.dumps({**json.loads(card.read_text()), "format_version": 3}))
+    card.write_text(json.dumps({**json.loads(card.read_text()), "format_version": 99}))
     with pytest.raises(UserError, match="Upgrade kneeoa"):
         load_bundle(folder)

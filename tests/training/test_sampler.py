@@ -3,9 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from kneeoa.runs.settings import AugmentSettings
 from kneeoa.training.augment import Augmenter
 from kneeoa.training.sampler import EpochBatches, ExampleStream
-from kneeoa.training.settings import AugmentSettings
 
 GRADES = [0] * 30 + [1] * 10 + [4] * 4
 

@@ -1,0 +1,74 @@
+"""Deciding how data is framed: as it is, or by the locator; whole, or cut to the joint band."""
+
+from pathlib import Path
+from typing import Literal
+
+from PIL import Image
+
+from kneeoa.data.patients import OAI_NAME
+from kneeoa.data.records import Collection
+from kneeoa.imaging.images import ImageError, read_image
+from kneeoa.imaging.locator import NoKnee, shipped_locator
+from kneeoa.imaging.preprocessing import FRAME, Preprocessing
+from kneeoa.parallel import threaded
+
+Framing = Literal["auto", "locate", "joint", "whole"]
+FRAMINGS = {
+    "locate": "each knee is found by the locator, and cut to the joint band",
+    "joint": "taken as framed like kneeKL224, and cut to the joint band",
+    "whole": "the whole image, without the locator",
+}
+JOINT_BAND = (64, 192)
+_SAMPLE, _ENOUGH = 16, 0.7
+
+
+def _outside_test(collection: Collection) -> list[Path]:
+    paths = [record.path for record in collection.records if record.split != "test"]
+    return paths or [record.path for record in collection.records]
+
+
+def is_knee_kl224(collection: Collection) -> bool:
+    """Whether these are kneeKL224's own crops, known by name and size."""
+    paths = _outside_test(collection)
+    if not all(p.name[0] == "9" and p.suffix == ".png" and OAI_NAME.match(p.stem) for p in paths):
+        return False
+    for path in paths[:: len(paths) // 100 + 1]:
+        try:
+            with Image.open(path) as image:
+                if image.size != (FRAME, FRAME):
+                    return False
+        except OSError, Image.DecompressionBombError:
+            continue  # Decoding reports it, with the other broken files.
+    return True
+
+
+def detect_framing(collection: Collection) -> Framing:
+    """`joint` for phantoms and kneeKL224; `locate` if a sample shows knees; else `whole`."""
+    if collection.synthetic or is_knee_kl224(collection):
+        return "joint"
+    locator, paths = shipped_locator(), _outside_test(collection)
+
+    def shows_knee(path: Path) -> bool | None:
+        try:
+            return bool(locator.find(read_image(path)))
+        except ImageError as error:
+            return False if isinstance(error, NoKnee) else None
+
+    found = list(threaded(shows_knee, paths[:: len(paths) // _SAMPLE + 1]))
+    return "locate" if found.count(True) > _ENOUGH * (len(found) - found.count(None)) else "whole"
+
+
+def band_rows(band: tuple[int, int], size: int, multiple: int) -> tuple[int, int]:
+    """Scales a band to a square of `size`, with a height that whole patches tile."""
+    top, bottom = (row * size / FRAME for row in band)
+    height = min(size, max(round((bottom - top) / multiple), -(-32 // multiple)) * multiple)
+    start = min(max(round((top + bottom - height) / 2), 0), size - height)
+    return start, start + height
+
+
+def framed(
+    framing: Framing, size: int = FRAME, rows: tuple[int, int] = JOINT_BAND, negatives: bool = True
+) -> Preprocessing:
+    """The preprocessing of a resolved `framing`. `rows` are the band's."""
+    rows = (0, size) if framing == "whole" else rows
+    return Preprocessing(size, rows, negatives, "always" if framing == "locate" else "never")

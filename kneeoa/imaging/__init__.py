@@ -1,0 +1,1 @@
+"""A file to framed knees. Nothing here knows a label."""

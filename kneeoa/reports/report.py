@@ -1,0 +1,86 @@
+"""report.html and figures/: aggregates only, so both are safe to send on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kneeoa.data.counts import count_table
+from kneeoa.data.records import SPLITS
+from kneeoa.evaluation.intervals import RESAMPLES
+from kneeoa.evaluation.results import Scored, metric_table, shown
+from kneeoa.evaluation.subgroups import MIN_PATIENTS
+from kneeoa.reports import figures
+from kneeoa.reports.pages import write_page
+from kneeoa.storage import shareable
+
+Table = tuple[list[str], list[list[Any]]]
+_BY_CLASS = {"recall": "sensitivity", "specificity": "specificity", "precision": "precision"}
+_BY_CLASS |= {"f1": "F1"}
+_BY_GROUP = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "qwk": "QWK"}
+_BY_GROUP |= {"mae": "MAE"}
+
+
+def _count(own: dict[str, Any]) -> str:
+    refused = own.get("turned_away")
+    return f"{own['n']} ({refused} turned away)" if refused else str(own["n"])
+
+
+def _table(what: str, groups: dict[str, Any], columns: dict[str, str]) -> Table:
+    rows = [
+        [name, _count(own), *(shown(own[key], own["intervals"][key]) for key in columns)]
+        if own
+        else [name, 0, *["absent"] * len(columns)]
+        for name, own in groups.items()
+    ]
+    return [what, "images", *columns.values()], rows
+
+
+def write_report(
+    folder: Path,
+    metrics: dict[str, Any],
+    scored: Scored,
+    history: figures.History = (),
+    methods: Sequence[tuple[str, str]] = (),
+) -> None:
+    """`scored` is the last split in `metrics`: the test, where there is one."""
+    split = [name for name in SPLITS if name in metrics][-1]
+    own, scored = metrics[split], scored.select(scored.graded)
+    drawn = {
+        "confusion-matrix": figures.confusion(own["confusion_matrix"], scored.task.names),
+        "roc": figures.curves(scored, roc=True),
+        "precision-recall": figures.curves(scored, roc=False),
+        "reliability": figures.reliability(scored),
+    }
+    if history:
+        drawn |= {
+            m: figures.learning(history, m, metrics["best_epoch"]) for m in ("loss", "accuracy")
+        }
+        drawn["epoch-cuts"] = figures.cuts(history)
+        if any(row["patience"] is not None for row in history):
+            drawn["patience"] = figures.patience(history)
+    readers = [[k, v["n"], shown(v["qwk"], v["interval"])] for k, v in own["readers"].items()]
+    weighted = ", ".join(f"{name} {shown(value)}" for name, value in own["weighted"].items())
+    write_page(
+        folder / "report.html",
+        metrics=metrics,
+        synthetic=metrics["synthetic"],
+        split={"train": "training", "val": "validation"}.get(split, split),
+        headline={_BY_GROUP[key]: shown(own[key], own["intervals"][key]) for key in _BY_GROUP},
+        counts=count_table(metrics["data"]),
+        scores=metric_table(metrics),
+        weighted=weighted,
+        classes=_table("class", own["per_class"], _BY_CLASS),
+        subgroups=[
+            (name, _table(name, found["levels"], _BY_GROUP), found["suppressed"])
+            for name, found in own["subgroups"].items()
+        ],
+        readers=(["agreement of", "images", "QWK"], readers),
+        pictures={
+            name: figures.save(axes, folder / "figures" / name, metrics["synthetic"])
+            for name, axes in drawn.items()
+        },
+        methods=methods,
+        resamples=RESAMPLES,
+        min_patients=MIN_PATIENTS,
+    )
+    shareable(folder / "report.html", *(folder / "figures").iterdir())

@@ -1,0 +1,1 @@
+"""A config or a request to a finished folder."""

@@ -1,0 +1,185 @@
+"""The composed config as typed settings, checked once. conf/ has the defaults and meanings."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError, model_validator
+
+from kneeoa.data.framing import Framing
+from kneeoa.data.options import Options, SourceOptions, SplitOptions
+from kneeoa.errors import UserError, listing
+from kneeoa.evaluation.report_options import ReportOptions
+from kneeoa.imaging.preprocessing import FRAME
+from kneeoa.runs.stored import flatten
+from kneeoa.tasks import Task
+
+Auto = Literal["auto"]
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class AugmentSettings(Options):
+    flip: bool
+    rotate: Annotated[float, Field(ge=0, le=180)]
+    shift: tuple[Share, Share]
+    scale: tuple[Positive, Positive]
+    keep_ratio: bool
+    gamma: Share
+    look: Annotated[float, Field(ge=0, le=1)]
+    mixup: Amount
+    copies_only: bool
+
+
+class DataSettings(SourceOptions, SplitOptions):
+    source: str | None
+    kaggle: str | None
+    phantoms: Annotated[int, Field(ge=20)]
+    size: Annotated[int, Field(ge=32, le=2048)] | Auto
+    framing: Framing
+    band: tuple[Natural, Natural]
+    fix_negatives: bool
+    per_grade: Count | None
+    balance: Annotated[float, Field(ge=0, le=1)]
+    fixed_subset: bool
+    epoch_passes: Positive
+    min_steps: Count
+    # BatchNorm cannot train on one image.
+    batch_size: Annotated[int, Field(ge=2)]
+    workers: Natural | Auto
+    augment: AugmentSettings
+
+    @model_validator(mode="after")
+    def _ordered(self) -> DataSettings:
+        if not self.band[0] < self.band[1] <= FRAME:
+            raise ValueError(f"data.band needs a top row, then a bottom row of at most {FRAME}")
+        if self.augment.scale[0] > self.augment.scale[1]:
+            raise ValueError("data.augment.scale needs the smaller factor first")
+        return self
+
+
+class TransformerSettings(Options):
+    patch: Count
+    width: Count
+    depth: Count
+    heads: Count
+
+
+class ModelSettings(Options):
+    weights: str
+    backbone: str
+    dropout: Share
+    front_end: bool
+    transformer: TransformerSettings
+    mirror: bool
+    freeze: Natural
+    front_end_epochs: Count | None
+
+    @model_validator(mode="after")
+    def _divisible(self) -> ModelSettings:
+        if self.transformer.width % self.transformer.heads:
+            raise ValueError("model.transformer.width must be a multiple of its heads")
+        return self
+
+
+class LossSettings(Options):
+    name: Literal["gce", "cross_entropy"]
+    gradient: Literal["mean", "delta"]
+    label_smoothing: Share
+
+    @model_validator(mode="after")
+    def _has_delta(self) -> LossSettings:
+        if self.gradient == "delta" and self.name != "gce":
+            raise ValueError("loss.gradient=delta needs loss=gce")
+        return self
+
+
+class MacroSettings(Options):
+    enabled: bool
+    warmup: Count
+    window: Count | None
+    tolerance: Amount
+    confirm: Count
+    batch_growth: Annotated[float, Field(ge=1)]
+    max_batch_size: Count | Auto
+
+
+class MicroSettings(Options):
+    enabled: bool
+    watch: Literal["gce", "val"]
+    probe_size: Annotated[int, Field(ge=2)]
+    interval: Count
+    min_share: Share
+    evidence: Amount
+
+
+class StoppingSettings(Options):
+    monitor: Literal["loss", "accuracy", "qwk"]
+    static_patience: Count | None
+    macro: MacroSettings
+    micro: MicroSettings
+
+
+class OptimSettings(Options):
+    name: str
+    lr: Positive
+    front_end_rate: Positive
+    betas: tuple[Share, Share] | None
+    clip_norm: Positive | None
+    weight_decay: Amount
+    warmup_steps: Natural
+    schedule: Literal["constant", "cosine"]
+    cooldown: Amount
+    averaging: Share
+
+
+class TrainerSettings(Options):
+    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
+    devices: Count | Auto
+    precision: Literal["auto", "bf16-mixed", "16-mixed", "32-true", "32"]
+    max_epochs: Count
+    compile: bool
+
+
+class LoggerSettings(Options):
+    names: list[Literal["csv", "tensorboard"]]
+
+
+class Settings(Options):
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    test: bool
+    resume: None
+    synthetic: bool = False
+    task: Task
+    data: DataSettings
+    model: ModelSettings
+    loss: LossSettings
+    stopping: StoppingSettings
+    optim: OptimSettings
+    trainer: TrainerSettings
+    logger: LoggerSettings
+    report: ReportOptions
+
+    @model_validator(mode="after")
+    def _tiled(self) -> Settings:
+        size, patch = self.data.size, self.model.transformer.patch
+        if self.model.front_end and size != "auto" and size % patch:
+            raise ValueError(f"data.size={size} must be a multiple of the patch size, {patch}")
+        return self
+
+
+def parse_settings(config: dict[str, Any]) -> Settings:
+    """Raises one UserError that names each impossible value."""
+    try:
+        return Settings.model_validate(config)
+    except ValidationError as error:
+        given, faults = flatten(config), dict[str, list[str]]()
+        for fault in error.errors():
+            place = ".".join(map(str, fault["loc"]))
+            key = next((key for key in given if f"{place}.".startswith(f"{key}.")), None)
+            why = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            why = "is not a setting" if fault["type"] == "extra_forbidden" else why
+            faults.setdefault(f"{key}={given[key]}" if key else place, []).append(why)
+        lines = [f"{key or 'config'}: {', or '.join(whys)}" for key, whys in faults.items()]
+        raise UserError(f"Mend these settings:{listing(lines)}") from None

@@ -1,0 +1,93 @@
+"""Reading finished, failed and unfinished runs back from their folders."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kneeoa.data.options import SourceOptions
+from kneeoa.errors import UserError
+from kneeoa.storage import check_format, read_json
+
+FORMAT_VERSION = 1
+CONFIG_FILE, RECORD_FILE, HISTORY_FILE = "config.yaml", "run.json", "history.csv"
+METRICS_FILE, PREDICTIONS_FILE, FAILURE_FILE = "metrics.json", "predictions.csv", "failure.json"
+# In the name of a sweep's job whose config or data has changed since it ran.
+SUPERSEDED = ".superseded-"
+# Settings that a run stored by an earlier release may lack, at the values with which it behaved.
+_LATER_SETTINGS = {
+    **{f"data.{name}": value for name, value in SourceOptions()},
+    "data.balance": 0.0,
+    "data.augment.look": 0.0,
+    "data.augment.mixup": 0.0,
+    "model.mirror": False,
+    "stopping.macro.window": None,
+}
+
+
+def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by their dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= (
+            flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    try:
+        config = dict(yaml.safe_load((folder / CONFIG_FILE).read_bytes()))
+        for key, value in _LATER_SETTINGS.items():
+            *groups, name = key.split(".")
+            reduce(getitem, groups, config).setdefault(name, value)
+    except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{folder / CONFIG_FILE} is damaged: {error}") from error
+    return config
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
+    """Versions, commit, weights and data fingerprints; None before the data has been read."""
+    if not (path := folder / RECORD_FILE).exists():
+        return None
+    record: dict[str, Any] = read_json(path)
+    check_format(record.get("format_version"), FORMAT_VERSION, path)
+    return record
+
+
+@dataclass(frozen=True)
+class Run:
+    """`failure` is empty for a run that finished well; only such a run has `metrics`."""
+
+    path: Path
+    settings: dict[str, Any]
+    record: dict[str, Any]
+    metrics: dict[str, Any]
+    failure: str
+
+
+def _read_run(path: Path) -> Run:
+    failed = read_json(path / FAILURE_FILE) if (path / FAILURE_FILE).exists() else {}
+    config = read_config(path) if (path / CONFIG_FILE).exists() else failed["config"]
+    metrics = read_json(path / METRICS_FILE) if (path / METRICS_FILE).exists() else {}
+    failure = failed.get("error") or ("" if metrics else "unfinished")
+    failure = metrics["stop_reason"] if metrics.get("diverged") else failure
+    return Run(path, flatten(config), read_record(path) or {}, {} if failure else metrics, failure)
+
+
+def find_runs(paths: Iterable[Path]) -> list[Run]:
+    """The runs at or below each path."""
+    folders: dict[Path, None] = {}
+    for path in paths:
+        markers = [*path.rglob(CONFIG_FILE), *path.rglob(FAILURE_FILE)]
+        inside = {m.parent for m in markers if SUPERSEDED not in str(m.relative_to(path))}
+        inside = {folder for folder in inside if folder.name != ".hydra"}
+        if not inside:
+            raise UserError(f"{path} holds no runs. Name a run's or a sweep's folder.")
+        ordered = sorted(inside, key=lambda folder: (folder.parent, folder.name.zfill(9)))
+        folders |= dict.fromkeys(folder.resolve() for folder in ordered)
+    return [_read_run(folder) for folder in folders]

@@ -1,0 +1,125 @@
+"""Runs that differ only in seed or fold, and paired differences between such sets."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from kneeoa.evaluation.intervals import Samples, interval, weighted_metrics
+from kneeoa.evaluation.results import Scored, read_predictions
+from kneeoa.runs.stored import Run
+from kneeoa.tasks import Task
+
+# Replicates, and settings that cannot change what is learned.
+_IGNORED = {"seed", "data.fold", "data.workers", "test", "resume", "synthetic", "logger", "report"}
+_IGNORED |= {"task.classes"}  # The task's name stands for them.
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    return {k: v for k, v in run.settings.items() if not {k, k.split(".")[0]} & _IGNORED}
+
+
+def _data(run: Run, *splits: str) -> tuple[str | None, ...]:
+    return tuple(run.record["data_fingerprint"].get(split) for split in splits)
+
+
+@dataclass
+class Variant:
+    """The finished runs of one setting."""
+
+    runs: list[Run]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return _settings(self.runs[0])
+
+    @property
+    def task(self) -> Task:
+        given = self.runs[0].settings
+        return Task.from_dict({"name": given["task.name"], "classes": given["task.classes"]})
+
+    def footing(self, *splits: str) -> tuple[Any, ...]:
+        """Equal for variants of the same task and data: only those may be ranked or paired."""
+        return self.task.classes, frozenset(
+            _data(run, "train", "val", *splits) for run in self.runs
+        )
+
+    def values(self, split: str, metric: str) -> list[float]:
+        """A value a run; empty unless every run has one."""
+        found = [run.metrics.get(split, {}).get(metric) for run in self.runs]
+        return [] if None in found else found
+
+    @cached_property
+    def _seeds(self) -> list[list[Run]]:
+        """For each seed that has run every fold, those runs in one fixed order."""
+        by_seed: defaultdict[int, dict[Any, Run]] = defaultdict(dict)
+        for run in self.runs:
+            by_seed[run.settings["seed"]][_data(run, "train", "val")] = run
+        whole = [runs for runs in by_seed.values() if len(runs) == len(self.footing()[1])]
+        return [[runs[key] for key in sorted(runs)] for runs in whole]
+
+    def pooled(self, split: str) -> list[Scored]:
+        """For each complete seed, the predictions of its folds as one set."""
+        result = []
+        for runs in self._seeds:
+            parts = [read_predictions(run.path, self.task)[split] for run in runs]
+            records = [record for part in parts for record in part.records]
+            result.append(Scored(self.task, records, np.vstack([p.probabilities for p in parts])))
+        return result
+
+    def held_out(self) -> str | None:
+        """The split that the folds of a complete cross-validation cover once, if this is one."""
+        folds = self.settings.get("data.folds")
+        if not (self._seeds and len(self._seeds[0]) == folds):
+            return None
+        if self.runs[0].record["test_is_given"]:
+            return "val"
+        return "test" if self.values("test", "n") else None
+
+
+def group_runs(runs: Sequence[Run]) -> list[Variant]:
+    """Variants in order: together by task and data, and there by falling validation QWK."""
+    members = defaultdict(list)
+    for run in runs:
+        data = None if run.settings["data.folds"] else _data(run, "train", "val")
+        members[repr(_settings(run)), repr(run.settings["task.classes"]), data].append(run)
+    variants = [Variant(own) for own in members.values()]
+    footings = [variant.footing() for variant in variants]
+    return sorted(
+        variants, key=lambda v: (footings.index(v.footing()), -fmean(v.values("val", "qwk")))
+    )
+
+
+def paired_differences(
+    variant: Variant, reference: Variant, split: str, metrics: Sequence[str]
+) -> dict[str, tuple[float, list[float] | None]]:
+    """`variant` minus `reference`, each averaged over its seeds, on the same resampled patients.
+
+    Empty where the two cannot be paired.
+    """
+    pair = (variant, reference)
+    if variant.footing(split) != reference.footing(split):
+        return {}
+    if not all(side.values(split, "n") for side in pair):
+        return {}
+    sides = [side.pooled(split) for side in pair]
+    if not all(sides):
+        return {}
+    # Patient ids come from one side, in case the other read them differently.
+    records = sides[1][0].records
+    sides = [[Scored(s.task, records, s.probabilities) for s in side] for side in sides]
+
+    def exact(scored: Scored) -> Samples:
+        return weighted_metrics(np.ones((1, len(records))), scored.labels, scored.probabilities)
+
+    def difference(found: list[list[Samples]], metric: str) -> Any:
+        ours, theirs = (np.mean([seed[metric] for seed in side], axis=0) for side in found)
+        return ours - theirs
+
+    points = [[exact(scored) for scored in side] for side in sides]
+    samples = [[scored.resample() for scored in side] for side in sides]
+    return {m: (float(difference(points, m)[0]), interval(difference(samples, m))) for m in metrics}

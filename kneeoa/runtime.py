@@ -1,0 +1,72 @@
+"""Running an ONNX graph on the CPU, with OpenVINO: the only module that knows it."""
+
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kneeoa.quantisation import quantise
+
+# Importing OpenVINO reports to Intel unless its telemetry package cannot be imported.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+import openvino as ov  # noqa: E402
+
+_CORE = ov.Core()
+
+
+def _bind(port: Any, values: NDArray[Any], steps: NDArray[np.float32] | None) -> None:
+    """Puts the values in an input's place. With `steps`, they are whole numbers of those."""
+    ops, zero, one = ov.opset13, np.float32(0), np.float32(1)
+    if steps is None:
+        port.replace(ops.constant(values.astype(np.float32, order="C")).output(0))
+        return
+    # OpenVINO runs a convolution in 8 bits where it finds this pattern.
+    readers = (reader.get_node() for reader in port.get_target_inputs())
+    (given,) = (node.input(0) for node in readers if node.get_type_name() == "Convolution")
+    levels = ops.fake_quantize(given.get_source_output(), zero, one, zero, one, 256)
+    given.replace_source_output(levels.output(0))
+    whole = ops.convert(ops.constant(values.astype(np.int8, order="C")), "f32")
+    port.replace(ops.multiply(whole, ops.constant(steps)).output(0))
+
+
+class Graph:
+    """A graph of one image, whose other inputs are its weights. Threads may share it.
+
+    The weights come from a model's own file, so they are stored once and one graph serves many
+    models. Each core takes whole images, so no result depends on its neighbours in a batch.
+    """
+
+    def __init__(self, path: Path, weights: Mapping[str, NDArray[Any]], precision: str = "fp32"):
+        model, steps = _CORE.read_model(path), dict[str, NDArray[np.float32]]()
+        if precision == "int8":
+            weights, steps = quantise(weights)
+        image, *others = model.get_parameters()
+        for parameter in others:
+            name = parameter.get_friendly_name()
+            _bind(parameter.output(0), weights[name], steps.get(name))
+        bound = ov.Model(model.get_results(), [image])
+        native = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        config = {
+            "PERFORMANCE_HINT": "THROUGHPUT",
+            "INFERENCE_PRECISION_HINT": "bf16" if precision != "fp32" and native else "f32",
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._compiled = _CORE.compile_model(bound, "CPU", config)
+        self._own = threading.local()
+
+    def __call__(self, images: NDArray[np.float32]) -> NDArray[np.float32]:
+        if not hasattr(self._own, "queue"):
+            self._own.queue = ov.AsyncInferQueue(self._compiled)
+        results: dict[int, NDArray[np.float32]] = {}
+        queue = self._own.queue
+        queue.set_callback(
+            lambda done, i: results.update({i: done.get_output_tensor().data.copy()})
+        )
+        for index, image in enumerate(images):
+            queue.start_async({0: image[None]}, index)
+        queue.wait_all()
+        return np.concatenate([results[index] for index in range(len(images))])
