@@ -18,6 +18,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.installed ## Needs KNEEOA_DATA, the kneeKL224 folder; see docs/measurements.md
 	$(BIN)/python scripts/bench.py
@@ -36,7 +37,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev,tensorboard,optuna,joblib,submitit]'
+	$(BIN)/pip install --quiet --editable '.[dev,tensorboard,wandb,mlflow,optuna,joblib,submitit]'
 	for name in $(OPTIONAL); do \
 		$(BIN)/pip install --quiet --only-binary=scikit-image $$name >/dev/null 2>&1 \
 			|| echo "$$name cannot be installed here, so its tests will skip."; \

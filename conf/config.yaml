@@ -6,6 +6,8 @@ defaults:
   - loss: gce
   - stopping: adaptive
   - optim: adamw
+  - scheduler: none
+  - callbacks: none
   - trainer: default
   - logger: csv
   - experiment: null

@@ -9,28 +9,51 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kneeoa.errors import UserError
     from kneeoa.inference.grader import Grade, Grader
+    from kneeoa.models.ordinal import CornHead
+    from kneeoa.runs.entry import train
+    from kneeoa.runs.evaluate import Evaluation, evaluate
+    from kneeoa.runs.stored import Run
     from kneeoa.training.controllers import Macro, Micro
+    from kneeoa.training.datamodule import KneeDataModule
     from kneeoa.training.gce import GradualCrossEntropy
+    from kneeoa.training.losses import Corn
+    from kneeoa.training.module import KneeModule
     from kneeoa.training.stopping import AdaptiveStopping
 
 __all__ = [
     "AdaptiveStopping",
+    "Corn",
+    "CornHead",
+    "Evaluation",
     "Grade",
     "Grader",
     "GradualCrossEntropy",
+    "KneeDataModule",
+    "KneeModule",
     "Macro",
     "Micro",
+    "Run",
     "UserError",
+    "evaluate",
+    "train",
 ]
 
 _HOMES = {
     "AdaptiveStopping": "training.stopping",
+    "Corn": "training.losses",
+    "CornHead": "models.ordinal",
+    "Evaluation": "runs.evaluate",
     "Grade": "inference.grader",
     "Grader": "inference.grader",
     "GradualCrossEntropy": "training.gce",
+    "KneeDataModule": "training.datamodule",
+    "KneeModule": "training.module",
     "Macro": "training.controllers",
     "Micro": "training.controllers",
+    "Run": "runs.stored",
     "UserError": "errors",
+    "evaluate": "runs.evaluate",
+    "train": "runs.entry",
 }
 
 

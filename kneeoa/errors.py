@@ -13,3 +13,8 @@ def listing(items: Sequence[object], most: int | None = 20) -> str:
     if len(lines) < len(items):
         lines.append(f"\n  ... and {len(items) - len(lines)} more")
     return "".join(lines)
+
+
+def one_line(error: BaseException) -> str:
+    """Another program's error, short enough to stand inside a message."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

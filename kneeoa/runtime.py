@@ -34,14 +34,16 @@ def _bind(port: Any, values: NDArray[Any], steps: NDArray[np.float32] | None) ->
 
 
 class Graph:
-    """A graph of one image, whose other inputs are its weights. Threads may share it.
+    """A graph of one image, whose other inputs, if it has any, are its weights. Threads may share it.
 
     The weights come from a model's own file, so they are stored once and one graph serves many
     models. Each core takes whole images, so no result depends on its neighbours in a batch.
     """
 
-    def __init__(self, path: Path, weights: Mapping[str, NDArray[Any]], precision: str = "fp32"):
-        model, steps = _CORE.read_model(path), dict[str, NDArray[np.float32]]()
+    def __init__(
+        self, onnx: Path | bytes, weights: Mapping[str, NDArray[Any]], precision: str = "fp32"
+    ):
+        model, steps = _CORE.read_model(onnx), dict[str, NDArray[np.float32]]()
         if precision == "int8":
             weights, steps = quantise(weights)
         image, *others = model.get_parameters()
@@ -49,6 +51,8 @@ class Graph:
             name = parameter.get_friendly_name()
             _bind(parameter.output(0), weights[name], steps.get(name))
         bound = ov.Model(model.get_results(), [image])
+        if (shape := image.get_partial_shape()).is_dynamic:
+            bound.reshape([1, *(length.get_length() for length in [*shape][1:])])
         native = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         config = {
             "PERFORMANCE_HINT": "THROUGHPUT",

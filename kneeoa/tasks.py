@@ -69,3 +69,7 @@ def load_task(name: str) -> Task:
         return Task.from_dict(yaml.safe_load(path.read_bytes()))
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not a task's YAML file: {error}") from error
+
+
+def as_task(task: Task | str) -> Task:
+    return task if isinstance(task, Task) else load_task(task)

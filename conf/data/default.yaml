@@ -1,7 +1,8 @@
-# A folder or a label table. With neither this nor `kaggle`, training runs on phantoms.
+# A folder or a label table, or a list of them. With neither this nor `kaggle`, phantoms.
 source: ${oc.env:KNEEOA_DATA,null}
 kaggle: null
 phantoms: 2000 # how many to draw
+external: {} # further test sets by name, such as {north: PATH}
 
 # Reading (docs/data.md)
 images: null
@@ -21,6 +22,8 @@ right_knee_on: null
 labels: null
 patient_pattern: null
 exclude: []
+where: [] # conditions on table columns, such as site!=North
+test_where: [] # the rows that meet these are the test split
 ignore_tags: [] # DICOM tags not to believe: view, side, patient
 other_patients: false # when fine-tuning: ids that the parent model also has match by chance
 
@@ -60,3 +63,4 @@ augment:
   look: 0.0 # share of the draws that get another sharpness, contrast and noise
   mixup: 0.0 # the alpha of mixup between knees of like grade; 0 is off
   copies_only: false # augment only the copies that fill a grade
+transforms: [] # albumentations transforms that follow, each with a _target_

@@ -2,3 +2,4 @@
 name: cross_entropy
 gradient: mean
 label_smoothing: 0.0
+criterion: null # your own loss; see custom.yaml

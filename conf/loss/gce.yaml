@@ -1,3 +1,4 @@
 name: gce
 gradient: mean # mean: Eq. 8's gradient per example; delta: the batch loss times the current delta
 label_smoothing: 0.05
+criterion: null # your own loss; see custom.yaml

@@ -3,6 +3,8 @@
 weights: auto
 # Any timm model. auto is densenet169, unless the weights are of another family.
 backbone: auto
+network: null # your own class in place of timm's; see custom.yaml
+head: softmax # or corn, which loss=corn sets
 dropout: 0.0 # in every dense layer; before the classifier in other backbones
 front_end: true
 transformer:

@@ -8,3 +8,4 @@ warmup_steps: 0
 schedule: constant
 cooldown: 0.0
 averaging: 0.0
+optimizer: null

@@ -8,3 +8,4 @@ warmup_steps: 50
 schedule: constant # or cosine, over trainer.max_epochs
 cooldown: 0.4 # epochs of falling learning rate before the stop, for each epoch until the plateau
 averaging: 0.1 # share of the steps so far that the averaged weights span; 0 is off
+optimizer: null # a torch optimiser's _target_ and arguments, in place of name and betas

@@ -3,3 +3,4 @@ devices: 1
 precision: auto # bf16-mixed, 16-mixed or 32-true
 max_epochs: 60 # a cap; the cool-down starts early enough to end by it
 compile: false
+# Any other key is an argument of Lightning's Trainer.

@@ -1,12 +1,9 @@
 """`kneeoa export`: a model as one ONNX file, from framed grey pixels to probabilities."""
 
-import contextlib
-import io
 import json
-import logging
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
@@ -14,21 +11,17 @@ from torch import Tensor, nn
 from kneeoa.errors import UserError
 from kneeoa.imaging.preprocessing import TAIL, Preprocessing
 from kneeoa.models.bundle import Bundle, load_bundle
+from kneeoa.models.graphs import batch_graph
 from kneeoa.storage import require_replaceable, shareable, write_bytes
 from kneeoa.tasks import Task, load_task
 
-_PRODUCER = "kneeoa"
 
+class _Before(nn.Module):
+    """What Preprocessing does to a framed positive, in operations that ONNX has."""
 
-class _WholeModel(nn.Module):
-    """What Preprocessing and Model do to a framed positive, in operations that ONNX has."""
-
-    def __init__(self, bundle: Bundle, task: Task):
+    def __init__(self, how: Preprocessing, mirror: bool):
         super().__init__()
-        self.bundle, self.network = bundle, bundle.network
-        self.how = Preprocessing(**bundle.preprocessing)
-        own = torch.eye(len(bundle.task.classes)).double().numpy()
-        self.merge = torch.tensor(bundle.task.coarsen(own, task)).float()
+        self.how, self.mirror = how, mirror
 
     def forward(self, image: Tensor) -> Tensor:
         pixels, rank = image.flatten(1), self.how.size**2 // TAIL + 1
@@ -39,45 +32,51 @@ class _WholeModel(nn.Module):
         band = ((band - low) * scale).clamp(0, 255).round()[:, None]
         centred = band - band.mean((2, 3), keepdim=True)
         given = centred / centred.square().mean((2, 3), keepdim=True).sqrt().clamp_min(1e-3)
-        logits = self.network(given)
-        if self.bundle.mirror:
-            logits = (logits + self.network(given.flip(3))) / 2
-        return torch.softmax(logits / self.bundle.temperature, 1) @ self.merge
+        return torch.cat([given, given.flip(3)]) if self.mirror else given
 
 
-def to_onnx(network: nn.Module, example: Tensor, **options: Any) -> onnx.ModelProto:
-    """Exports quietly, and without the source paths that torch notes on every node."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        program = torch.onnx.export(network.eval(), (example,), opset_version=18, **options)
-    assert program is not None
-    model: onnx.ModelProto = program.model_proto
-    graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
-        del part.metadata_props[:]
-    model.producer_name = _PRODUCER
-    return model
+class _After(nn.Module):
+    """What Model does to the logits."""
+
+    def __init__(self, bundle: Bundle, task: Task):
+        super().__init__()
+        self.views, self.temperature = 1 + bundle.mirror, bundle.temperature
+        own = np.eye(len(bundle.task.classes))
+        self.merge = torch.tensor(bundle.task.coarsen(own, task)).float()
+
+    def forward(self, logits: Tensor) -> Tensor:
+        mean = logits.reshape(self.views, -1, logits.shape[1]).mean(0)
+        return torch.softmax(mean / self.temperature, 1) @ self.merge
+
+
+def _whole_graph(bundle: Bundle, task: Task, how: Preprocessing) -> onnx.ModelProto:
+    before, after, square = _Before(how, bundle.mirror), _After(bundle, task), (how.size,) * 2
+    if bundle.graph is None:
+        whole = nn.Sequential(before, bundle.checked_network(), after)
+        return batch_graph(whole, square, ("image", "probabilities"))
+    # Prefixes keep the three graphs' inner names apart.
+    inner = onnx.compose.add_prefix(onnx.load_from_string(bundle.graph), "network/")
+    first = batch_graph(before, square, ("image", "input"))
+    last = batch_graph(after, (len(bundle.task.classes),), ("logits", "probabilities"))
+    last = onnx.compose.add_prefix(last, "after/", rename_outputs=False)
+    inner.ir_version = first.ir_version
+    for part in (inner, last):  # Their batch is not the file's.
+        del part.graph.value_info[:]
+    joined = onnx.compose.merge_models(first, inner, [("input", "network/input")])
+    whole_graph = onnx.compose.merge_models(joined, last, [("network/logits", "after/logits")])
+    whole_graph.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    whole_graph.producer_name = first.producer_name
+    return whole_graph
 
 
 def export(model: Path, task_name: str | None, out: Path) -> None:
     if out.suffix != ".onnx":
         raise UserError(f"Give --out a file name that ends in .onnx, not {out}.")
-    require_replaceable(out, b".{4}" + _PRODUCER.encode(), "an ONNX file")  # after the IR version
+    require_replaceable(out, b".{4}kneeoa", "an ONNX file")  # after the IR version
     bundle = load_bundle(model)
     task = load_task(task_name) if task_name else bundle.task
-    whole = _WholeModel(bundle, task)
-    size = whole.how.size
-    try:
-        exported = to_onnx(
-            whole,
-            torch.zeros(2, size, size),
-            input_names=["image"],
-            output_names=["probabilities"],
-            dynamic_shapes=({0: "batch"},),
-        )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error)[:300]
-        raise UserError(f"torch cannot export {bundle.architecture.backbone}: {cause}") from error
+    how = Preprocessing(**bundle.preprocessing)
+    exported, size = _whole_graph(bundle, task, how), how.size
     given = (
         f"float32 (batch, {size}, {size}): one framed knee, bone bright, grey values at any scale"
     )

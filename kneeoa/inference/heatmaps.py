@@ -15,8 +15,10 @@ def grad_cam(
 ) -> NDArray[np.float32] | None:
     """A map from 0 to 1 over the network's input, for the class that holds `grades`.
 
-    None for a backbone without a feature map.
+    None for a backbone without a feature map, and for a network that is stored as a graph.
     """
+    if model.bundle.graph:
+        return None
     network = model.bundle.network
     image = torch.from_numpy(model.preprocessing.to_input(square))[None]
     with torch.no_grad():
@@ -25,7 +27,7 @@ def grad_cam(
     if features.ndim != 4:
         return None
     with torch.enable_grad():
-        logits = network.backbone.forward_head(features.requires_grad_())[0]
+        logits = network.head(network.backbone.forward_head(features.requires_grad_()))[0]
         own = logits[sorted({model.bundle.task.label(grade) for grade in grades})]
         # Softmax ignores what all logits share, so the map does too.
         (gradient,) = torch.autograd.grad(own.logsumexp(0) - logits.mean(), features)

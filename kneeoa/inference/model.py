@@ -34,7 +34,7 @@ def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
 
     bf16 = precision != "fp32" and choose_precision(device) == "bf16-mixed"
     layout = memory_format(device, "bf16-mixed" if bf16 else "32-true")
-    network = bundle.network.to(device, memory_format=layout)  # type: ignore[call-overload]
+    network = bundle.checked_network().to(device, memory_format=layout)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def forward(images: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -48,6 +48,11 @@ def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
 
 
 def _forward(bundle: Bundle, device: str, precision: Precision) -> Forward:
+    if bundle.graph:
+        from kneeoa.runtime import Graph
+
+        with complete(bundle.folder):
+            return Graph(bundle.graph, {}, precision)
     has_graph = fits_graph(bundle.architecture)
     # Importing torch to look for a GPU would take longer than grading a hundred images.
     if has_graph and device == "auto" and not shutil.which("nvidia-smi"):
@@ -69,7 +74,7 @@ class Model:
 
     def __init__(self, bundle: Bundle, device: str = "auto", precision: Precision = "fp32"):
         self.bundle, self.preprocessing = bundle, Preprocessing(**bundle.preprocessing)
-        self._forward = _forward(bundle, device, precision)
+        self.forward = _forward(bundle, device, precision)
 
     def logits(self, squares: Iterable[NDArray[np.uint8]]) -> NDArray[np.float64]:
         """Uncalibrated logits (images, classes), averaged with the mirror image's if it has one."""
@@ -78,7 +83,7 @@ class Model:
         for batch in batched(squares, BATCH // views, strict=False):
             images = np.stack([self.preprocessing.to_input(square) for square in batch])
             both = np.concatenate([images, images[..., ::-1]][:views])
-            results.append(self._forward(both).reshape(views, len(batch), -1).mean(axis=0))
+            results.append(self.forward(both).reshape(views, len(batch), -1).mean(axis=0))
         return np.concatenate(results)
 
     def calibrated(self, logits: NDArray[np.float64], task: Task) -> NDArray[np.float64]:

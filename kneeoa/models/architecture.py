@@ -1,7 +1,9 @@
 """A network's description. It needs no torch, so that grading can start without."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+Head = Literal["softmax", "corn"]
 
 
 @dataclass(frozen=True)
@@ -16,13 +18,23 @@ class Transformer:
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that is needed to rebuild a network for its weights."""
+    """All that is needed to rebuild a network for its weights.
+
+    With `own`, the backbone is a user's class. Its name is then a label, and is never imported.
+    """
 
     backbone: str
     classes: int
     shape: tuple[int, int]
     front_end: Transformer | None
     dropout: float = 0.0
+    head: Head = "softmax"
+    own: bool = False
+
+    @property
+    def outputs(self) -> int:
+        """How many logits the backbone gives."""
+        return self.classes - (self.head == "corn")
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Architecture:

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
@@ -30,10 +31,10 @@ if TYPE_CHECKING:
     from kneeoa.models.network import Network
 
 # Version 1 has neither `mirror` nor `preprocessing.locate`: its models use neither.
-# Versions 1 and 2 have no `sha256`.
+# Versions 1 and 2 have no `sha256`, `witness` or graph.
 FORMAT_VERSION = 3
 SHIPPED_NAME, SHIPPED_MODEL = "kneeoa", SHIPPED / "grader"
-_CARD, _WEIGHTS = "model.json", "model.safetensors"
+_CARD, _WEIGHTS, _GRAPH = "model.json", "model.safetensors", "network.onnx"
 
 
 @contextmanager
@@ -53,6 +54,9 @@ class Bundle:
 
     `seen` stands for the images that it, or a model that it was fine-tuned from, trained or
     validated on. With `mirror`, it grades an image and its mirror image.
+
+    `graph` is ONNX, for a network that kneeoa cannot rebuild from `architecture`. Otherwise,
+    `witness` holds the trained network's logits for `witness_input`.
     """
 
     architecture: Architecture
@@ -65,6 +69,8 @@ class Bundle:
     mirror: bool = False
     temperature: float = 1.0
     folder: Path | None = None
+    graph: bytes | None = None
+    witness: list[float] | None = None
 
     @cached_property
     def network(self) -> Network:
@@ -82,11 +88,39 @@ class Bundle:
             network.load_state_dict({name: torch.tensor(v) for name, v in self.weights.items()})
         return network.eval()
 
+    def checked_network(self) -> Network:
+        """Refuses a network whose code, in kneeoa or timm, is not the one that was trained."""
+        import torch
+
+        if self.witness is not None:
+            with torch.no_grad():
+                logits = self.network(torch.from_numpy(witness_input(self.architecture.shape)))
+            if not same_logits(logits[0].numpy(), self.witness):
+                raise UserError(
+                    f"The network of {self.folder} no longer computes what it did when it was "
+                    "trained: its code in kneeoa or timm differs. Use the code that trained it."
+                )
+        return self.network
+
+
+def witness_input(shape: tuple[int, int]) -> NDArray[np.float32]:
+    """One fixed image of waves, which is the same on every machine."""
+    rows, columns = np.indices(shape)
+    waves = np.sin(rows / 5 + columns**2 / 400) + np.cos(columns / 17 - rows**2 / 300)
+    return np.asarray(waves[None, None], np.float32)
+
+
+def same_logits(ours: ArrayLike, theirs: ArrayLike) -> bool:
+    """Equal but for the rounding of different fp32 kernels."""
+    return bool(np.allclose(ours, theirs, 0, 1e-3 * max(1, np.abs(theirs).max())))
+
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
     weights = {name: values.copy("C") for name, values in bundle.weights.items()}
     files = bundle.seen.files()
     files[_WEIGHTS] = save(weights, {"synthetic": str(bundle.synthetic).lower()})
+    if bundle.graph:
+        files[_GRAPH] = bundle.graph
     for name, content in files.items():
         write_bytes(folder / name, content)
     card = {
@@ -99,6 +133,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "mirror": bundle.mirror,
         "temperature": bundle.temperature,
         "initial_weights": bundle.initial_weights,
+        "witness": bundle.witness,
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
     write_json(folder / _CARD, card)
@@ -123,7 +158,8 @@ def load_bundle(path: Path) -> Bundle:
     card = read_json(folder / _CARD)
     with complete(folder):
         check_format(card["format_version"], FORMAT_VERSION, folder)
-        for name, expected in (card["sha256"] if card["format_version"] > 2 else {}).items():
+        checksums = card["sha256"] if card["format_version"] > 2 else {}
+        for name, expected in checksums.items():
             if checksum(folder / Path(name).name) != expected:
                 raise OSError(f"{name} does not match its checksum")
         return Bundle(
@@ -137,4 +173,6 @@ def load_bundle(path: Path) -> Bundle:
             card.get("mirror", False),
             card["temperature"],
             folder,
+            (folder / _GRAPH).read_bytes() if _GRAPH in checksums else None,
+            card.get("witness"),
         )

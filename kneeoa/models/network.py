@@ -1,4 +1,4 @@
-"""A timm backbone behind the optional ViT front end."""
+"""A backbone behind the optional ViT front end."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from kneeoa.models.architecture import Architecture
 from kneeoa.models.front_end import FrontEnd
+from kneeoa.models.ordinal import CornHead
 
 
 class _RunningDenseBlock(DenseBlock):
@@ -43,7 +44,7 @@ def create_backbone(
     config = timm.get_pretrained_cfg(name)
     if config is not None and config.fixed_input_size:
         options["img_size"] = architecture.shape
-    backbone = timm.create_model(name, in_chans=1, num_classes=architecture.classes, **options)
+    backbone = timm.create_model(name, in_chans=1, num_classes=architecture.outputs, **options)
     for module in backbone.modules():
         if type(module) is DenseBlock:
             module.__class__ = _RunningDenseBlock
@@ -51,22 +52,28 @@ def create_backbone(
 
 
 class Network(nn.Module):
-    """Maps standardised images (batch, 1, height, width) to class logits."""
+    """Maps standardised images (batch, 1, height, width) to class logits.
 
-    def __init__(self, architecture: Architecture):
+    `backbone` takes the place of the timm model that `architecture` names.
+    """
+
+    def __init__(self, architecture: Architecture, backbone: nn.Module | None = None):
         super().__init__()
         self.architecture = architecture
-        self.backbone: Any = create_backbone(architecture)
+        self.backbone: Any = create_backbone(architecture) if backbone is None else backbone
         self.front_end: nn.Module = nn.Identity()
         if architecture.front_end:
             self.front_end = FrontEnd(architecture.shape, **asdict(architecture.front_end))
+        self.head = CornHead() if architecture.head == "corn" else nn.Identity()
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.backbone(self.front_end(images))
+        logits: Tensor = self.head(self.backbone(self.front_end(images)))
         return logits
 
     def stages(self) -> list[list[nn.Parameter]]:
-        """The backbone's parameters from input to output: its stem, then each of timm's stages."""
+        """The backbone's parameters from input to output: timm's stages, or else its children."""
+        if not hasattr(self.backbone, "group_matcher"):
+            return [own for child in self.backbone.children() if (own := [*child.parameters()])]
         matcher = self.backbone.group_matcher(coarse=True)
         groups = group_parameters(self.backbone, matcher, return_values=True)
         return [groups[index] for index in sorted(groups)]

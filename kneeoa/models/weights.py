@@ -1,41 +1,26 @@
 """Initial weights: a timm name, a local file, a model folder, the shipped model, or none."""
 
 import difflib
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import timm
 import torch
-from safetensors.torch import load_file
 from timm.layers import resample_abs_pos_embed
-from timm.models import adapt_input_conv, clean_state_dict
+from timm.models import adapt_input_conv
 from torch import Tensor
 
-from kneeoa.errors import UserError
+from kneeoa.errors import UserError, one_line
 from kneeoa.models import hub
+from kneeoa.models.architecture import Architecture
 from kneeoa.models.bundle import SHIPPED_MODEL, SHIPPED_NAME, Bundle, load_bundle
-from kneeoa.models.front_end import FrontEnd
 from kneeoa.models.growth import can_grow, grow
 from kneeoa.models.network import Network, create_backbone
+from kneeoa.models.state_files import below, read_state
 from kneeoa.storage import checksum
 from kneeoa.tasks import Task
 
 PAPER_BACKBONE = "densenet169"
-
-
-def _read_file(path: Path) -> dict[str, Tensor]:
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
-        state = clean_state_dict(content.get("state_dict", content))
-    except Exception as error:  # torch raises many types on files that are not its own.
-        raise UserError(
-            f"{path} is not a plain state dict of tensors. {hub.ALTERNATIVES}"
-        ) from error
-    # torchvision's DenseNet files spell norm1 as norm.1.
-    return {re.sub(r"(denselayer\d+\.\w+)\.([12])\.", r"\1\2.", k): v for k, v in state.items()}
 
 
 def _as_tuple(names: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -70,21 +55,32 @@ class InitialWeights:
 
     def load_into(self, network: Network, task: Task) -> str:
         """Loads the weights, growing a shallower DenseNet. Returns what it did, for the record."""
+        keep_head = False
         if self.bundle:
-            state = self.bundle.network.backbone.state_dict()
+            whole = {name: torch.tensor(values) for name, values in self.bundle.weights.items()}
+            state, parent = below(whole, "backbone."), self.bundle.architecture
+            keep_head = (self.bundle.task.classes, parent.head) == (
+                task.classes,
+                network.architecture.head,
+            )
+            self._load_front_end(network, parent, below(whole, "front_end."))
         elif self.file is None:
-            return "random weights"
+            return "no weights file" if network.architecture.own else "random weights"
         elif self.source == self.name:
             source = self.name.split(".")[0]
             state = create_backbone(network.architecture, self.name, self.file).state_dict()
             if source != self.backbone and not source.startswith("densenet"):
                 state = {}
         else:
-            state = _read_file(self.file)
-        keep_head = self.bundle is not None and self.bundle.task.classes == task.classes
+            state = read_state(self.file, network.backbone.state_dict())
+        if network.architecture.own:
+            try:
+                network.backbone.load_state_dict(state)
+            except RuntimeError as error:
+                cause = one_line(error)
+                raise UserError(f"{self.source} does not fit {self.backbone}: {cause}") from error
+            return self.name
         grown = self._load_backbone(network, state, keep_head)
-        if self.bundle:
-            self._load_front_end(network, self.bundle.network)
         return f"{self.name}, grown into {self.backbone}" if grown else self.name
 
     def _load_backbone(self, network: Network, state: dict[str, Tensor], keep_head: bool) -> bool:
@@ -111,50 +107,62 @@ class InitialWeights:
         network.backbone.load_state_dict(own)
         return growing
 
-    def _load_front_end(self, network: Network, parent: Network) -> None:
-        old, new = parent.front_end, network.front_end
-        if not isinstance(old, FrontEnd):
+    def _load_front_end(
+        self, network: Network, parent: Architecture, state: dict[str, Tensor]
+    ) -> None:
+        if parent.front_end is None:
             return
-        if not isinstance(new, FrontEnd) or (
-            parent.architecture.front_end != network.architecture.front_end
-        ):
+        if parent.front_end != network.architecture.front_end:
             raise UserError(
-                f"{self.source} was trained with the front end {parent.architecture.front_end}. "
+                f"{self.source} was trained with the front end {parent.front_end}. "
                 "Keep model.front_end on, and model.transformer at those values."
             )
-        state = old.state_dict()
-        grids = (list(new.embed.grid_size), list(old.embed.grid_size))
-        if grids[0] != grids[1]:
-            state["position"] = resample_abs_pos_embed(state["position"], *grids, 0)
-        new.load_state_dict(state)
+        new, old = (
+            [length // parent.front_end.patch for length in own.shape]
+            for own in (network.architecture, parent)
+        )
+        if new != old:
+            state["position"] = resample_abs_pos_embed(state["position"].float(), new, old, 0)
+        network.front_end.load_state_dict(state)
 
     def checksum(self) -> str | None:
         return checksum(self.file) if self.file else None
 
 
-def find_weights(weights: str, backbone: str = "auto") -> InitialWeights:
+def find_weights(weights: str, backbone: str = "auto", own: bool = False) -> InitialWeights:
     """Finds, and if need be downloads, `weights`. `auto` is the backbone's default in timm.
 
     An `auto` backbone is that of the weights, except that DenseNet121 grows into DenseNet169.
+    With `own`, the backbone is the name of a user's class, and `auto` loads nothing into it.
     """
-    if backbone != "auto" and backbone not in timm.list_models():
+    if not own and backbone != "auto" and backbone not in timm.list_models():
         close = ", ".join(difflib.get_close_matches(backbone, timm.list_models())) or "resnet18"
         raise UserError(f"model.backbone={backbone} is not a timm model. Did you mean {close}?")
 
-    def backbone_or(own: str) -> str:
-        return own if backbone == "auto" else backbone
+    def backbone_or(usual: str) -> str:
+        return usual if backbone == "auto" else backbone
 
     path = Path(weights).expanduser()
-    if weights == "none":
+    if weights == "none" or (own and weights == "auto"):
         return InitialWeights(backbone_or(PAPER_BACKBONE), "none", "none")
     if weights == SHIPPED_NAME or (weights != "auto" and path.is_dir()):
         bundle = load_bundle(path)
+        if bundle.architecture.own and not own:
+            raise UserError(
+                f"{weights} holds weights of {bundle.architecture.backbone}. Name that class "
+                "with model=custom model.network._target_=MODULE.CLASS."
+            )
         shipped = bundle.folder == SHIPPED_MODEL
         name = f"a kneeoa model trained from {bundle.initial_weights}"
         origin = (weights, "the shipped model") if shipped else (str(path.resolve()), name)
         return InitialWeights(backbone_or(bundle.architecture.backbone), *origin, bundle=bundle)
     if weights != "auto" and path.is_file():
-        return InitialWeights(backbone_or(PAPER_BACKBONE), str(path.resolve()), path.name, path)
+        name = f"a file with SHA-256 {checksum(path)[:12]}"  # Its name is anybody's text.
+        return InitialWeights(backbone_or(PAPER_BACKBONE), str(path.resolve()), name, path)
+    if own:
+        raise UserError(
+            f"For a network of your own, model.weights={weights} must be a file or run."
+        )
     name = _tagged(backbone_or(PAPER_BACKBONE) if weights == "auto" else weights)
-    own = name.split(".")[0].replace("densenet121", PAPER_BACKBONE)
-    return InitialWeights(backbone_or(own), name, name, hub.fetch(name))
+    usual = name.split(".")[0].replace("densenet121", PAPER_BACKBONE)
+    return InitialWeights(backbone_or(usual), name, name, hub.fetch(name))

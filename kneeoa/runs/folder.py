@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from kneeoa.data.splits import SPLITS_FILE
 from kneeoa.errors import UserError
 from kneeoa.runs import stored
 from kneeoa.runs.settings import Settings, parse_settings
@@ -94,7 +95,9 @@ class RunFolder:
 
     def discard(self) -> None:
         """Removes what a run that was refused before training has written."""
-        self.config.unlink(missing_ok=True)
+        for name in (stored.CONFIG_FILE, stored.RECORD_FILE, SPLITS_FILE):
+            (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self.checkpoint.parent, ignore_errors=True)
         if all(child.name in (".gitignore", ".run.lock") for child in self.path.iterdir()):
             shutil.rmtree(self.path, ignore_errors=True)
 

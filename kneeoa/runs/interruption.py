@@ -22,7 +22,7 @@ def interruptible() -> Iterator[None]:
     main, received = os.getpid(), list[int]()
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        if os.getpid() == main:  # Forked loader workers inherit the handler.
+        if os.getpid() == main:  # A loader's workers inherit the handler if they are forked.
             received.append(number)
             raise Interrupted(number)
 

@@ -52,3 +52,19 @@ def data_fingerprints(dataset: DataSet, splits: tuple[str, ...]) -> dict[str, st
     marks, records = dataset.pixels.fingerprints, dataset.records
     contents = {s: [(marks[i], records[i].grade) for i in dataset.indices(s)] for s in splits}
     return {s: hashlib.sha256(repr(c).encode()).hexdigest()[:24] for s, c in contents.items() if c}
+
+
+def only_decoded_anew(dataset: DataSet, rows: list[dict[str, str]], began: float) -> bool:
+    """Whether the images differ from the `rows` of splits.csv only by how they are decoded.
+
+    That is so if each one whose pixels differ is the same file, untouched since the run `began`.
+    """
+    marks = dict(zip(map(id, dataset.records), dataset.pixels.fingerprints, strict=True))
+    return all(
+        record.grade == int(row["grade"])
+        and (
+            marks.get(id(record), "") == row["fingerprint"]
+            or (str(record.path) == row["path"] and record.path.stat().st_ctime < began)
+        )
+        for record, row in zip(dataset.collection.records, rows, strict=True)
+    )

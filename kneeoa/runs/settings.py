@@ -1,14 +1,17 @@
 """The composed config as typed settings, checked once. conf/ has the defaults and meanings."""
 
+import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from kneeoa.data.framing import Framing
 from kneeoa.data.options import Options, SourceOptions, SplitOptions
 from kneeoa.errors import UserError, listing
 from kneeoa.evaluation.report_options import ReportOptions
 from kneeoa.imaging.preprocessing import FRAME
+from kneeoa.models.architecture import Head
 from kneeoa.runs.stored import flatten
 from kneeoa.tasks import Task
 
@@ -18,6 +21,17 @@ Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _names_a_class(part: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(part.get("_target_"), str) or part["_target_"] == "???":
+        raise ValueError("needs the class to use, as _target_=MODULE.CLASS")
+    return part
+
+
+# A class and its arguments.
+Part = Annotated[dict[str, Any], AfterValidator(_names_a_class)]
+Sources = str | dict[str, Any] | list[str | dict[str, Any]]
 
 
 class AugmentSettings(Options):
@@ -33,7 +47,8 @@ class AugmentSettings(Options):
 
 
 class DataSettings(SourceOptions, SplitOptions):
-    source: str | None
+    source: Sources | None
+    external: dict[str, Sources] = {}  # noqa: RUF012 (pydantic copies defaults)
     kaggle: str | None
     phantoms: Annotated[int, Field(ge=20)]
     size: Annotated[int, Field(ge=32, le=2048)] | Auto
@@ -49,6 +64,7 @@ class DataSettings(SourceOptions, SplitOptions):
     batch_size: Annotated[int, Field(ge=2)]
     workers: Natural | Auto
     augment: AugmentSettings
+    transforms: list[Part] = []  # noqa: RUF012
 
     @model_validator(mode="after")
     def _ordered(self) -> DataSettings:
@@ -56,6 +72,8 @@ class DataSettings(SourceOptions, SplitOptions):
             raise ValueError(f"data.band needs a top row, then a bottom row of at most {FRAME}")
         if self.augment.scale[0] > self.augment.scale[1]:
             raise ValueError("data.augment.scale needs the smaller factor first")
+        if odd := [name for name in self.external if not re.fullmatch(r"\w[\w-]*", name)]:
+            raise ValueError(f"data.external needs names of letters and digits, not {odd[0]}")
         return self
 
 
@@ -69,6 +87,8 @@ class TransformerSettings(Options):
 class ModelSettings(Options):
     weights: str
     backbone: str
+    network: Part | None = None
+    head: Head = "softmax"
     dropout: Share
     front_end: bool
     transformer: TransformerSettings
@@ -80,6 +100,10 @@ class ModelSettings(Options):
     def _divisible(self) -> ModelSettings:
         if self.transformer.width % self.transformer.heads:
             raise ValueError("model.transformer.width must be a multiple of its heads")
+        if self.network and (
+            self.dropout or self.backbone not in ("auto", self.network["_target_"])
+        ):
+            raise ValueError("model.backbone and model.dropout are for timm, not for model.network")
         return self
 
 
@@ -87,11 +111,14 @@ class LossSettings(Options):
     name: Literal["gce", "cross_entropy"]
     gradient: Literal["mean", "delta"]
     label_smoothing: Share
+    criterion: Part | None = None
 
     @model_validator(mode="after")
     def _has_delta(self) -> LossSettings:
         if self.gradient == "delta" and self.name != "gce":
             raise ValueError("loss.gradient=delta needs loss=gce")
+        if self.criterion and self.label_smoothing:
+            raise ValueError("loss.label_smoothing must be 0 with a criterion, as in loss=custom")
         return self
 
 
@@ -132,9 +159,33 @@ class OptimSettings(Options):
     schedule: Literal["constant", "cosine"]
     cooldown: Amount
     averaging: Share
+    optimizer: Part | None = None
+
+    @model_validator(mode="after")
+    def _said_once(self) -> OptimSettings:
+        if twice := sorted({"lr", "weight_decay"} & {*(self.optimizer or ())}):
+            raise ValueError(f"set optim.{twice[0]}, not optim.optimizer.{twice[0]}")
+        return self
+
+
+class SchedulerSettings(Options):
+    """Further keys are the scheduler's `_target_` and arguments."""
+
+    model_config = ConfigDict(extra="allow")
+    interval: Literal["auto", "epoch", "step"] = "auto"
+    monitor: Literal["val_loss", "val_accuracy", "val_qwk"] = "val_loss"
+
+    @model_validator(mode="after")
+    def _whole(self) -> SchedulerSettings:
+        if self.model_extra:
+            _names_a_class(self.model_extra)
+        return self
 
 
 class TrainerSettings(Options):
+    """Further keys go to Lightning's Trainer."""
+
+    model_config = ConfigDict(extra="allow")
     accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
     devices: Count | Auto
     precision: Literal["auto", "bf16-mixed", "16-mixed", "32-true", "32"]
@@ -143,7 +194,13 @@ class TrainerSettings(Options):
 
 
 class LoggerSettings(Options):
-    names: list[Literal["csv", "tensorboard"]]
+    """Further keys are loggers of the user's own."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Part]
+    names: list[Literal["csv", "tensorboard", "wandb", "mlflow"]]
+    wandb: dict[str, Any] = {}  # noqa: RUF012
+    mlflow: dict[str, Any] = {}  # noqa: RUF012
 
 
 class Settings(Options):
@@ -157,6 +214,8 @@ class Settings(Options):
     loss: LossSettings
     stopping: StoppingSettings
     optim: OptimSettings
+    scheduler: SchedulerSettings = SchedulerSettings()
+    callbacks: dict[str, Part] = {}  # noqa: RUF012
     trainer: TrainerSettings
     logger: LoggerSettings
     report: ReportOptions
@@ -167,6 +226,20 @@ class Settings(Options):
         if self.model.front_end and size != "auto" and size % patch:
             raise ValueError(f"data.size={size} must be a multiple of the patch size, {patch}")
         return self
+
+    @property
+    def has_own_parts(self) -> bool:
+        return any(targets(self.model_dump()))
+
+
+def targets(config: object) -> Iterator[str]:
+    """The class names in a config, however deep."""
+    if isinstance(config, dict):
+        yield from (str(value) for key, value in config.items() if key == "_target_")
+        config = [*config.values()]
+    if isinstance(config, list | tuple):
+        for item in config:
+            yield from targets(item)
 
 
 def parse_settings(config: dict[str, Any]) -> Settings:

@@ -1,7 +1,8 @@
 """Reading finished, failed and unfinished runs back from their folders."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -11,9 +12,11 @@ import yaml
 
 from kneeoa.data.options import SourceOptions
 from kneeoa.errors import UserError
+from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import check_format, read_json
 
-FORMAT_VERSION = 1
+# Version 1 has no `directory`, and its fingerprints may come from another decoder.
+FORMAT_VERSION = 2
 CONFIG_FILE, RECORD_FILE, HISTORY_FILE = "config.yaml", "run.json", "history.csv"
 METRICS_FILE, PREDICTIONS_FILE, FAILURE_FILE = "metrics.json", "predictions.csv", "failure.json"
 # In the name of a sweep's job whose config or data has changed since it ran.
@@ -24,7 +27,13 @@ _LATER_SETTINGS = {
     "data.balance": 0.0,
     "data.augment.look": 0.0,
     "data.augment.mixup": 0.0,
+    "data.transforms": [],
     "model.mirror": False,
+    "model.network": None,
+    "model.head": "softmax",
+    "loss.criterion": None,
+    "optim.optimizer": None,
+    "scheduler": {"interval": "auto", "monitor": "val_loss"},
     "stopping.macro.window": None,
 }
 
@@ -44,7 +53,7 @@ def read_config(folder: Path) -> dict[str, Any]:
         config = dict(yaml.safe_load((folder / CONFIG_FILE).read_bytes()))
         for key, value in _LATER_SETTINGS.items():
             *groups, name = key.split(".")
-            reduce(getitem, groups, config).setdefault(name, value)
+            reduce(getitem, groups, config).setdefault(name, deepcopy(value))
     except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{folder / CONFIG_FILE} is damaged: {error}") from error
     return config
@@ -61,16 +70,32 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class Run:
-    """`failure` is empty for a run that finished well; only such a run has `metrics`."""
+    """A run's folder, read back.
+
+    Attributes:
+        settings: The resolved settings, by their dotted keys.
+        record: As in run.json.
+        metrics: As in metrics.json, such as `metrics["test"]["qwk"]`. Empty if it failed.
+        failure: Empty for a run that finished well.
+    """
 
     path: Path
-    settings: dict[str, Any]
-    record: dict[str, Any]
-    metrics: dict[str, Any]
+    settings: dict[str, Any] = field(repr=False)
+    record: dict[str, Any] = field(repr=False)
+    metrics: dict[str, Any] = field(repr=False)
     failure: str
 
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
 
-def _read_run(path: Path) -> Run:
+    @property
+    def history(self) -> list[dict[str, str]]:
+        """The rows of history.csv."""
+        return read_csv(self.path / HISTORY_FILE)
+
+
+def read_run(path: Path) -> Run:
     failed = read_json(path / FAILURE_FILE) if (path / FAILURE_FILE).exists() else {}
     config = read_config(path) if (path / CONFIG_FILE).exists() else failed["config"]
     metrics = read_json(path / METRICS_FILE) if (path / METRICS_FILE).exists() else {}
@@ -90,4 +115,4 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
             raise UserError(f"{path} holds no runs. Name a run's or a sweep's folder.")
         ordered = sorted(inside, key=lambda folder: (folder.parent, folder.name.zfill(9)))
         folders |= dict.fromkeys(folder.resolve() for folder in ordered)
-    return [_read_run(folder) for folder in folders]
+    return [read_run(folder) for folder in folders]

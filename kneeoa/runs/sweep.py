@@ -10,19 +10,36 @@ from typing import Any, ClassVar
 
 from hydra.experimental.callback import Callback
 
+from kneeoa.containment import contained
 from kneeoa.errors import UserError
 from kneeoa.runs import ranks
 from kneeoa.runs.folder import RunFolder, resume_command
+from kneeoa.runs.job import still_matches
 from kneeoa.runs.overrides import quoted
-from kneeoa.runs.run import still_matches, train
+from kneeoa.runs.run import execute, finished
 from kneeoa.runs.settings import parse_settings
-from kneeoa.runs.stored import FAILURE_FILE, SUPERSEDED
+from kneeoa.runs.stored import FAILURE_FILE, SUPERSEDED, Run
 from kneeoa.storage import check_format, private_folder, read_json, write_json
 from kneeoa.terminal import log
 
 FORMAT_VERSION = 2
 SWEEP_FILE = "sweep.json"
 _WORST_QWK = -1.0
+
+
+class PastHydra(BaseException):
+    """Carries an error out. Hydra would rewrite a job's Exception, and swallow a callback's."""
+
+
+def _require_unused(path: Path) -> None:
+    if ranks.count() > 1:
+        raise UserError("torchrun cannot run a sweep. Use: kneeoa train -m trainer=ddp ...")
+    if (path / SWEEP_FILE).exists():
+        raise UserError(f"{path} already holds a sweep. To continue it: {resume_command(path)}")
+    try:
+        RunFolder(path).require_unused()
+    except UserError as error:
+        raise UserError(str(error).replace("hydra.run.dir", "hydra.sweep.dir")) from None
 
 
 class SweepRecorder(Callback):
@@ -34,15 +51,10 @@ class SweepRecorder(Callback):
         path = Path(config.hydra.sweep.dir).resolve()
         if path == SweepRecorder.folder:
             return
-        # Hydra turns a callback's exception into a warning, but lets SystemExit through.
-        if ranks.count() > 1:
-            sys.exit("Error: torchrun cannot run a sweep. Use: kneeoa train -m trainer=ddp ...")
-        if (path / SWEEP_FILE).exists():
-            sys.exit(f"Error: {path} already holds a sweep. To continue it: {resume_command(path)}")
         try:
-            RunFolder(path).require_unused()
+            _require_unused(path)
         except UserError as error:
-            sys.exit(f"Error: {str(error).replace('hydra.run.dir', 'hydra.sweep.dir')}")
+            raise PastHydra from error
         command = {"arguments": sys.argv[1:], "directory": str(Path.cwd())}
         command |= {"KNEEOA_DATA": os.environ.get("KNEEOA_DATA")}  # type: ignore[dict-item]
         write_json(private_folder(path) / SWEEP_FILE, {"format_version": FORMAT_VERSION, **command})
@@ -72,16 +84,15 @@ def _set_aside(folder: RunFolder) -> None:
     folder.path.rename(aside)
 
 
-def _run_or_skip(config: dict[str, Any], folder: RunFolder) -> dict[str, Any] | None:
+def _run_or_skip(config: dict[str, Any], folder: RunFolder) -> Run | None:
     settings = parse_settings(config)
     if folder.config.exists() and not still_matches(settings, folder):
         _set_aside(folder)
     if not folder.metrics.exists():
         begun = folder.config.exists()
-        return train(folder.read_settings() if begun else settings, folder, not begun)
+        return execute(folder.read_settings() if begun else settings, folder, not begun)
     log.info(f"{folder.path} is finished: skipped.")
-    metrics: dict[str, Any] = read_json(folder.metrics)
-    return metrics
+    return finished(folder)
 
 
 def run_job(config: dict[str, Any], folder: RunFolder) -> float:
@@ -89,7 +100,8 @@ def run_job(config: dict[str, Any], folder: RunFolder) -> float:
     log.info(f"\nJob {folder.path.name}")
     (folder.path / FAILURE_FILE).unlink(missing_ok=True)
     try:
-        metrics = _run_or_skip(config, folder)
+        with contained():
+            run = _run_or_skip(config, folder)
     except Exception as error:
         expected = isinstance(error, UserError | OSError)
         log.error(f"Job {folder.path.name} failed: {error if expected else traceback.format_exc()}")
@@ -99,4 +111,6 @@ def run_job(config: dict[str, Any], folder: RunFolder) -> float:
         return _WORST_QWK
     finally:
         gc.collect()
-    return _WORST_QWK if not metrics or metrics["diverged"] else float(metrics["val"]["qwk"])
+    assert run is not None
+    log.info(f"Job {folder.path.name}: validation QWK {run.metrics['val']['qwk']:.3f}")
+    return float(run.metrics["val"]["qwk"])

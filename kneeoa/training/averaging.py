@@ -12,6 +12,7 @@ class AveragedWeights(nn.Module):
     """Averages weights and BatchNorm statistics over about the last `span` of the steps so far.
 
     A fixed decay would lag far behind in a short run and barely smooth a long one.
+    Lightning's WeightAveraging would also put the average in the checkpoint's place of the weights.
     """
 
     def __init__(self, network: nn.Module, span: float):

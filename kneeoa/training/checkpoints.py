@@ -1,33 +1,42 @@
 """One checkpoint, replaced whole after every epoch."""
 
 import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
-import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from kneeoa.errors import UserError
 from kneeoa.storage import check_format, write_bytes
 
-FORMAT_VERSION = 1
+# Version 1 keeps the data's state under another name.
+FORMAT_VERSION = 2
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path, own_code: bool = False) -> dict[str, Any]:
+    """With `own_code`, the run imports a user's parts anyway, and their state may be any object."""
     try:
-        content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():  # torch reads past a wrong checksum.
+                raise zipfile.BadZipFile(damaged)
+        content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=not own_code)
     except Exception as error:  # torch raises many types on damaged files.
         raise UserError(
             f"{path} is damaged. Delete it to train this run from its start."
         ) from error
     check_format(content.get("kneeoa_format"), FORMAT_VERSION, path)
+    if content["kneeoa_format"] == 1:
+        content["KneeDataModule"] = content.pop("KneeData")
     return content
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own is atomic only within one file system, and swallows a PermissionError."""
+
+    def __init__(self, own_code: bool = False):
+        self.own_code = own_code
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
@@ -38,20 +47,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         write_bytes(Path(path), buffer.getbuffer())
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return read_checkpoint(Path(path))
+        return read_checkpoint(Path(path), self.own_code)
 
 
-class SaveEveryEpoch(Checkpoint):
-    """Lightning runs a Checkpoint after the other callbacks and the module, so all is settled."""
-
-    def __init__(self, path: Path):
-        self.path = path
-
-    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        trainer.save_checkpoint(self.path, weights_only=False)
-
-
-def read_course(path: Path) -> dict[str, Any]:
+def read_course(path: Path, own_code: bool = False) -> dict[str, Any]:
     """The history, best weights and stop reason in a checkpoint."""
-    course: dict[str, Any] = read_checkpoint(path)["callbacks"]["Course"]
+    course: dict[str, Any] = read_checkpoint(path, own_code)["callbacks"]["Course"]
     return course

@@ -2,29 +2,45 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import Callback
+from pytorch_lightning.callbacks import Checkpoint, Timer
 from torch import Tensor
 
 from kneeoa.terminal import log
 from kneeoa.training.module import KneeModule
+from kneeoa.training.sampler import EpochBatches
 from kneeoa.training.stopping import AdaptiveStopping
 
 
-class Course(Callback):
-    """Closes each epoch. Any callback's request to stop starts the cool-down instead, so that
-    every stopping rule gets the same one.
+class Course(Checkpoint):
+    """Closes each epoch, and saves the checkpoint at `path`.
+
+    Any callback's request to stop after an epoch starts the cool-down instead, so that every
+    stopping rule gets the same one. Lightning runs a Checkpoint after all else, so all is settled.
+    Its ModelCheckpoint keeps the best weights in a second file, which a kill can leave out of step.
+
+    Args:
+        publish: Is given the history after each epoch, on the first rank.
+        cooldown: Epochs of falling learning rate for each epoch until the request.
+        corrected: Whether the training loss in the history is GCE, or else Eq. 7.
     """
 
     def __init__(
         self,
         module: KneeModule,
+        batches: EpochBatches,
         stopping: AdaptiveStopping,
-        publish: Callable[[list[dict[str, Any]]], None],
+        path: Path,
+        publish: Callable[[list[dict[str, Any]], pl.Trainer], None],
+        cooldown: float,
+        corrected: bool,
     ):
-        self.module, self.stopping, self.publish = module, stopping, publish
+        self.module, self.batches, self.stopping = module, batches, stopping
+        self.path, self.publish, self.corrected = path, publish, corrected
+        module.schedule.cooldown, module.to_loggers = cooldown, False
         self.history: list[dict[str, Any]] = []
         self.best_epoch = 0
         self.best_weights: dict[str, Tensor] = {}
@@ -32,11 +48,23 @@ class Course(Callback):
         self.finished = False
 
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._started, self._batch_size = time.perf_counter(), self.module.batches.batch_size
+        self._started, self._batch_size = time.perf_counter(), self.batches.batch_size
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *args: Any, **kwargs: Any) -> None:
+        if 0 < trainer.max_steps <= trainer.global_step:
+            trainer.should_stop = True  # Lightning validates a last part epoch only on request.
+
+    def on_validation_batch_start(
+        self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int, *args: Any
+    ) -> None:
+        # Copied now, because a callback may put other weights in place only for validation.
+        if batch_idx == 0:
+            state = self.module.kept.state_dict()
+            self._validated = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
 
     def _row(self, trainer: pl.Trainer) -> dict[str, Any]:
-        gce, stopping = self.module.gce, self.stopping
-        cooling = self.module.schedule.cooling_from is not None
+        module, gce, stopping = self.module, self.module.gce, self.stopping
+        cooling = module.schedule.cooling_from is not None
         return {
             "epoch": trainer.current_epoch + 1,
             "planned": gce.planned,
@@ -44,8 +72,10 @@ class Course(Callback):
             "delta": gce.delta,
             "gce": gce.value,
             "cross_entropy": gce.uncorrected,
-            "train_loss": self.module.train_loss,
-            **self.module.scores,
+            "train_loss": gce.value if self.corrected else gce.uncorrected,
+            **({} if module.loss is None else {"criterion": float(module.mean_loss.compute())}),
+            **module.scores,
+            "train_accuracy": float(module.train_accuracy.compute()),
             "patience": stopping.macro.patience if stopping.macro and not cooling else None,
             "micro_patience": stopping.micro.patience.value if stopping.micro else None,
             "decision": "cool-down" if cooling else stopping.verdict,
@@ -56,24 +86,40 @@ class Course(Callback):
 
     def _keep_if_best(self, row: dict[str, Any]) -> None:
         monitor, sign = self.stopping.monitor, 1 if self.stopping.mode == "min" else -1
-        if (
-            self.best_epoch
-            and sign * row[monitor] >= sign * self.history[self.best_epoch - 1][monitor]
-        ):
-            return
-        self.best_epoch = row["epoch"]
-        state = self.module.kept.state_dict()
-        self.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+        best = self.history[self.best_epoch - 1] if self.best_epoch else None
+        if best is None or sign * row[monitor] < sign * best[monitor]:
+            self.best_epoch, self.best_weights = row["epoch"], self._validated
 
-    def _decide(self, epochs: int, asked: bool) -> None:
+    def _limit(self, trainer: pl.Trainer) -> str:
+        """Why the run must end now, with no cool-down."""
+        timers = [own for own in getattr(trainer, "callbacks", []) if isinstance(own, Timer)]
+        if 0 < trainer.max_steps <= trainer.global_step:
+            return f"reached trainer.max_steps={trainer.max_steps}"
+        if trainer.should_stop and any((timer.time_remaining() or 1) < 0 for timer in timers):
+            return "reached the time limit"
+        return "" if trainer.is_last_batch else "a callback asked to stop within an epoch"
+
+    def _request(self, trainer: pl.Trainer, epochs: int) -> str:
+        """Who has asked to stop, and why."""
+        early = epochs < (trainer.min_epochs or 0) or trainer.global_step < (trainer.min_steps or 0)
+        if early or not trainer.should_stop:
+            return ""
+        if self.stopping.verdict == "plateau":
+            return self.stopping.reason
+        for rule in trainer.early_stopping_callbacks:
+            if rule.wait_count >= rule.patience:
+                return f"{rule.monitor} did not improve for {rule.patience} epochs"
+        return "a callback asked to stop"
+
+    def _decide(self, trainer: pl.Trainer, epochs: int) -> None:
         schedule = self.module.schedule
+        if limit := trainer.strategy.broadcast(self._limit(trainer)):
+            self.reason, self.finished = limit, True
+            return
         if schedule.cooling_from is None:
-            if not (asked or schedule.must_end(epochs)):
+            if not ((request := self._request(trainer, epochs)) or schedule.must_end(epochs)):
                 return
-            patience = self.module.settings.stopping.static_patience
-            static = f"{self.stopping.monitor} did not improve for {patience} epochs"
-            cap = f"reached trainer.max_epochs={schedule.max_epochs}"
-            self.reason = (self.stopping.reason or static) if asked else cap
+            self.reason = request or f"reached trainer.max_epochs={schedule.max_epochs}"
             schedule.cooling_from, self.stopping.active = epochs, False
             if (length := schedule.last_epoch - epochs) > 0:
                 self.reason += f"; cooled down in the last {length} of {schedule.last_epoch} epochs"
@@ -89,15 +135,11 @@ class Course(Callback):
             "{train_loss:.3f}; validation loss {val_loss:.3f}, accuracy {val_accuracy:.3f}, "
             "QWK {val_qwk:.3f}".format(**row)
         )
-        self._decide(row["epoch"], trainer.should_stop)
+        self._decide(trainer, row["epoch"])
         trainer.should_stop = self.finished
         if trainer.is_global_zero:
-            self.publish(self.history)
-            numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
-            numbers |= {"synthetic": 1} if self.module.settings.synthetic else {}
-            for logger in trainer.loggers:
-                logger.log_metrics(numbers, trainer.global_step)
-                logger.save()
+            self.publish(self.history, trainer)
+        trainer.save_checkpoint(self.path, weights_only=False)
 
     _SAVED = ("history", "best_epoch", "best_weights", "reason", "finished")
 

@@ -1,5 +1,7 @@
 """Gradual cross-entropy (Eq. 7-9 of the paper)."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import torch
@@ -31,11 +33,20 @@ class GradualCrossEntropy:
     Args:
         gradient: `mean` differentiates the batch mean; `delta` that mean times the current δ.
         label_smoothing: As in torch's cross-entropy.
+        criterion: Gives the batch mean to differentiate, in place of cross-entropy. The account
+            stays one of cross-entropy, so that the controllers' settings suit every loss.
     """
 
-    def __init__(self, gradient: Literal["mean", "delta"] = "mean", label_smoothing: float = 0.0):
-        self.gradient, self.label_smoothing = gradient, label_smoothing
-        self._losses = torch.empty(0)
+    def __init__(
+        self,
+        gradient: Literal["mean", "delta"] = "mean",
+        label_smoothing: float = 0.0,
+        criterion: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ):
+        self.gradient = gradient
+        usual = partial(F.cross_entropy, label_smoothing=label_smoothing)
+        self.criterion = usual if criterion is None else criterion
+        self._losses = self.batch_mean = torch.empty(0)
         self.start_epoch(0)
 
     def start_epoch(self, planned: int) -> None:
@@ -49,7 +60,8 @@ class GradualCrossEntropy:
             raise RuntimeError("call start_epoch(planned) before the epoch's first batch")
         logits = logits.float()
         self._losses = F.cross_entropy(logits.detach(), labels, reduction="none")
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        loss = self.criterion(logits, labels)
+        self.batch_mean = loss.detach()
         if self.gradient == "mean":
             return loss
         ranks = distributed.get_world_size() if distributed.is_initialized() else 1

@@ -1,27 +1,29 @@
 """The LightningModule."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
-from timm.optim import create_optimizer_v2, param_groups_weight_decay
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torchmetrics.aggregation import CatMetric, MeanMetric
 
 from kneeoa.errors import UserError
 from kneeoa.evaluation.metrics import score
 from kneeoa.models.network import Network
-from kneeoa.runs.settings import Settings
+from kneeoa.tasks import Task, as_task
 from kneeoa.training.averaging import AveragedWeights
 from kneeoa.training.gce import GradualCrossEntropy
 from kneeoa.training.mixing import mix
-from kneeoa.training.sampler import EpochBatches
+from kneeoa.training.optimisation import MakeOptimizer, create_optimizer, scheduling, set_lr
 from kneeoa.training.schedule import Schedule
 
 Batch = tuple[Tensor, Tensor]
+_SCORES = ("loss", "accuracy", "balanced_accuracy", "f1", "qwk", "mae")
 
 
 class Diverged(UserError):
@@ -29,82 +31,159 @@ class Diverged(UserError):
 
 
 class KneeModule(pl.LightningModule):
-    """Trains `network` with GCE on the epochs that `batches` plans."""
+    """Trains a network with GCE, and logs `val_qwk`, `test_accuracy` and the like.
 
-    def __init__(self, network: Network, batches: EpochBatches, settings: Settings):
+    The arguments that are not listed mean what the settings of the same names do.
+
+    Args:
+        network: Maps images (batch, 1, height, width) to a logit for each of the task's classes.
+        task: A task, its name or its YAML file.
+        loss: Maps logits and targets to the batch mean. The default is cross-entropy.
+        optimizer: A name in timm, or a class or partial that takes parameters and `lr`.
+        scheduler: Makes a torch scheduler from the optimiser. It steps once an `interval`.
+        monitor: The score that ReduceLROnPlateau is given.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        task: Task | str = "5class",
+        *,
+        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        label_smoothing: float = 0.0,
+        gradient: Literal["mean", "delta"] = "mean",
+        mixup: float = 0.0,
+        optimizer: str | MakeOptimizer = "adamw",
+        lr: float = 4e-4,
+        front_end_rate: float = 0.03,
+        betas: tuple[float, float] | None = None,
+        weight_decay: float = 0.05,
+        clip_norm: float | None = 1.0,
+        warmup_steps: int = 0,
+        schedule: Literal["constant", "cosine"] = "constant",
+        scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+        interval: Literal["epoch", "step"] = "epoch",
+        monitor: str = "val_loss",
+        averaging: float = 0.0,
+        compile: bool = False,
+    ):
         super().__init__()
-        self.network, self.batches, self.settings = network, batches, settings
-        optim = settings.optim
-        network.freeze(settings.model.freeze)
-        self.averaged = AveragedWeights(network, optim.averaging) if optim.averaging else None
-        self.gce = GradualCrossEntropy(settings.loss.gradient, settings.loss.label_smoothing)
-        self.schedule = Schedule(
-            optim.schedule, optim.warmup_steps, optim.cooldown, settings.trainer.max_epochs
-        )
+        self.network, self.task, self.loss, self.mixup = network, as_task(task), loss, mixup
+        self.gce = GradualCrossEntropy(gradient, label_smoothing, loss)
+        self.optimizer, self.lr, self.front_end_rate = optimizer, lr, front_end_rate
+        self.betas, self.weight_decay, self.clip_norm = betas, weight_decay, clip_norm
+        self.schedule = Schedule(schedule, warmup_steps)
+        self.scheduler, self.interval, self.monitor = scheduler, interval, monitor
+        self.averaged = AveragedWeights(network, averaging) if averaging else None
+        self.train_accuracy = MeanMetric(nan_strategy="disable")
+        self.mean_loss = MeanMetric(nan_strategy="disable")
         self.scores: dict[str, float] = {}
-        self._validated: list[Batch] = []
-        self._forward = (
-            torch.compile(network.forward) if settings.trainer.compile else network.forward
-        )
+        self.to_loggers = True
+        self._answers = CatMetric(nan_strategy="disable")
+        self._compiled = torch.compile(network.forward) if compile else None
+        self._scheduler: Any = None
+        self._scheduler_state: dict[str, Any] | None = None
 
     @property
     def kept(self) -> nn.Module:
-        """The weights that validation scores and that the run may keep."""
+        """The weights that are scored: the average, if there is one."""
         return self.averaged.network if self.averaged else self.network
 
-    @property
-    def train_loss(self) -> float:
-        return self.gce.value if self.settings.loss.name == "gce" else self.gce.uncorrected
+    def _checked(self, logits: Any, images: Tensor) -> Tensor:
+        wanted = (len(images), len(self.task.classes))
+        if not isinstance(logits, Tensor) or logits.shape != wanted:
+            found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise UserError(f"The network gives {found}, but task {self.task.name} needs {wanted}.")
+        return logits
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        optim = self.settings.optim
-        options: dict[str, Any] = {"betas": optim.betas} if optim.betas else {}
+    def forward(self, images: Tensor) -> Tensor:
+        return self._checked(self.kept(images), images)
+
+    def setup(self, stage: str) -> None:
+        if (
+            other := getattr(self.trainer.datamodule, "task", self.task)
+        ).classes != self.task.classes:  # type: ignore[attr-defined]
+            raise UserError(f"The module has task {self.task.name}, but the data {other.name}.")
+        self.schedule.max_epochs = self.trainer.max_epochs or 1000
+
+    def create_optimizer(self, fuse: bool = False) -> Optimizer:
+        parts: list[tuple[nn.Module, float]] = [(self.network, 1.0)]
+        if isinstance(self.network, Network):
+            parts = [(self.network.backbone, 1.0), (self.network.front_end, self.front_end_rate)]
+        if isinstance(self.loss, nn.Module):
+            parts.append((self.loss, 1.0))
+        made = create_optimizer(self.optimizer, parts, self.lr, self.weight_decay, self.betas, fuse)
+        if self.scheduler:
+            with scheduling(made, self.lr):
+                self._scheduler = self.scheduler(made)
+        return made
+
+    def configure_optimizers(self) -> Optimizer:
         # A fused step undoes fp16's loss scale itself, too late for clipping.
-        if optim.name in ("adam", "adamw") and self.settings.trainer.precision != "16-mixed":
-            options["fused"] = True
-        parts = ((self.network.backbone, 1.0), (self.network.front_end, optim.front_end_rate))
-        groups = [
-            {**group, "rate": rate}
-            for part, rate in parts
-            for group in param_groups_weight_decay(part, optim.weight_decay)
-            if group["params"]
-        ]
-        return create_optimizer_v2(groups, optim.name, optim.lr, **options)
+        trainer = self.trainer
+        made = self.create_optimizer(
+            trainer.precision != "16-mixed" and not trainer.gradient_clip_val
+        )
+        if self._scheduler and self._scheduler_state:
+            self._scheduler.load_state_dict(self._scheduler_state)
+        self._scheduler_state = None
+        return made
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if limit := self.settings.optim.clip_norm:
+    def step_scheduler(self) -> None:
+        # Lightning steps a plateau scheduler after the checkpoint, so a resumed run would miss it.
+        watching = isinstance(self._scheduler, ReduceLROnPlateau)
+        with scheduling(self._scheduler.optimizer, self.lr):
+            self._scheduler.step(*[self.scores.get(self.monitor, math.nan)] * watching)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["scheduler"] = self._scheduler and self._scheduler.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._scheduler_state = checkpoint.get("scheduler")
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        # Lightning's own clipping refuses fused optimisers under mixed precision.
+        if self.clip_norm and not self.trainer.gradient_clip_val:
             learning = [p for group in optimizer.param_groups for p in group["params"]]
-            nn.utils.clip_grad_norm_(learning, limit, foreach=self.device.type != "mps")
+            nn.utils.clip_grad_norm_(learning, self.clip_norm, foreach=self.device.type != "mps")
 
     def on_train_epoch_start(self) -> None:
-        # Seeding each epoch afresh lets a resumed run draw what an unbroken one does.
-        seeds = np.random.SeedSequence([self.settings.seed, self.current_epoch, self.global_rank])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
-        limit = self.settings.model.front_end_epochs
-        self.network.front_end.requires_grad_(limit is None or self.current_epoch < limit)
-        self.gce.start_epoch(self.batches.planned)
-        self._correct = torch.zeros((), device=self.device)
+        batches = getattr(self.trainer.datamodule, "batches", None)  # type: ignore[attr-defined]
+        loader: Any = self.trainer.train_dataloader
+        self.gce.start_epoch(batches.planned if batches else len(loader.dataset))
+        self.train_accuracy.reset()
+        self.mean_loss.reset()
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self._step = self.global_step
         done = self.current_epoch + self.gce.consumed / self.gce.planned
-        lr = self.settings.optim.lr * self.schedule.factor(self.global_step, done)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = lr * group["rate"]
+        set_lr(self.trainer.optimizers[0], self.lr * self.schedule.factor(self._step, done))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch
         targets = labels
-        if alpha := self.settings.data.augment.mixup:
-            images, targets = mix(images, labels, len(self.settings.task.names), alpha)
-        logits = self._forward(images)
-        self._correct += (logits.argmax(1) == labels).sum()
+        if self.mixup:
+            images, targets = mix(images, labels, len(self.task.classes), self.mixup)
+        logits = self._checked((self._compiled or self.network)(images), images)
+        self.train_accuracy.update((logits.argmax(1) == labels).float())
         return self.gce(logits, targets)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.gce.end_batch()
+        self.mean_loss.update(self.gce.batch_mean)
         self._require_finite(self.gce.value, "training")
+        if self.global_step == self._step:  # The gradient is still accumulating.
+            return
         if self.averaged:
             self.averaged.update(self.network, self.global_step, force=self.global_step < 4)
+        if self._scheduler and self.interval == "step":
+            self.step_scheduler()
+
+    def on_train_epoch_end(self) -> None:
+        scores = {"train_loss": self.gce.value, "train_accuracy": self.train_accuracy.compute()}
+        self.log_dict(scores, logger=self.to_loggers)
+        if self._scheduler and self.interval == "epoch":
+            self.step_scheduler()
 
     def _require_finite(self, loss: float, phase: str) -> None:
         if not math.isfinite(loss):
@@ -130,25 +209,30 @@ class KneeModule(pl.LightningModule):
         return torch.cat([F.cross_entropy(*pair, reduction="none") for pair in pairs])
 
     def on_validation_epoch_start(self) -> None:
-        self._validated = []
+        self._answers.reset()
         self._share_statistics(self.kept)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         images, labels = batch
-        self._validated.append((self.kept(images).float().cpu(), labels.cpu()))
+        self._answers.update(torch.cat([labels[:, None].float(), self(images).float()], 1))
+
+    def _score(self, split: str) -> dict[str, float]:
+        # From all answers at once: torchmetrics' own objects count an absent class as 0.
+        answers = self._answers.compute().cpu()
+        self._require_finite(float(answers.sum()), "validation" if split == "val" else split)
+        found = score(answers[:, 0].long(), answers[:, 1:].double().softmax(1), self.task.names)
+        scores = {f"{split}_{k}": math.nan if found[k] is None else found[k] for k in _SCORES}
+        self.log_dict(scores, logger=self.to_loggers)
+        return scores
 
     def on_validation_epoch_end(self) -> None:
-        shards: list[Any] = [(self._validated, float(self._correct))] * self.trainer.world_size
-        if distributed.is_initialized():
-            distributed.all_gather_object(shards, shards[0])
-        pairs = [pair for validated, _ in shards for pair in validated]
-        logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
-        self._require_finite(float(logits.sum()), "validation")
-        found = score(labels, logits.double().softmax(1), self.settings.task.names)
-        names = ("loss", "accuracy", "balanced_accuracy", "f1", "qwk", "mae")
-        self.scores = {f"val_{name}": found[name] for name in names}
-        self.scores["train_accuracy"] = sum(correct for _, correct in shards) / self.gce.consumed
-        self.log_dict(self.scores, logger=False)
+        self.scores = self._score("val")
 
-    def on_train_epoch_end(self) -> None:
-        self.batches.position += self.gce.consumed
+    on_test_epoch_start, test_step = on_validation_epoch_start, validation_step
+
+    def on_test_epoch_end(self) -> None:
+        self._score("test")
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """Class probabilities (batch, classes), which are not calibrated."""
+        return self.forward(batch[0]).float().softmax(1)

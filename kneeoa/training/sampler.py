@@ -82,6 +82,9 @@ class EpochBatches:
         step = self.batch_size * self.ranks
         return max(self.min_steps, round(self.passes * self.stream.pass_size / step)) * step
 
+    def __len__(self) -> int:
+        return self.planned // (self.batch_size * self.ranks)
+
     def __iter__(self) -> Iterator[list[Draw]]:
         own = self.stream.take(self.position, self.planned)[self.rank :: self.ranks]
         size = self.batch_size

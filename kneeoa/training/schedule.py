@@ -11,8 +11,8 @@ class Schedule:
 
     kind: Literal["constant", "cosine"]
     warmup_steps: int
-    cooldown: float
-    max_epochs: int
+    cooldown: float = 0.0
+    max_epochs: int = 1
     cooling_from: int | None = None
 
     def _cooldown_after(self, epochs: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from types import EllipsisType
 from typing import Any, Literal
 
 import pytorch_lightning as pl
@@ -31,6 +32,10 @@ class _Cuttable:
                 return
 
     @property
+    def dataset(self) -> Any:
+        return getattr(self._loader, "dataset", None)
+
+    @property
     def _iterator(self) -> Any:
         """Lightning ends a DataLoader's workers through this. Without it, each takes 5 s to end."""
         return getattr(self._loader, "_iterator", None)
@@ -44,21 +49,23 @@ class _Cuttable:
 class AdaptiveStopping(Callback):
     """Ends an epoch (micro) and the training (macro) when they stop gaining.
 
+    With no rule named, it has both at their defaults.
+
     Args:
         macro: The rule between epochs, or None.
-        micro: The rule within an epoch, or None. It needs `gce`, and a training loader that went
-            through `cuttable`.
+        micro: The rule within an epoch, or None. It needs `gce`, and a KneeDataModule or a
+            training loader that went through `cuttable`.
         monitor: The logged validation metric that `macro` watches.
         mode: Whether that metric should fall or rise.
-        gce: The loss whose account `micro` reads.
+        gce: The loss whose account `micro` reads. The default is the module's `gce`.
         probe: Returns the losses of fixed validation images, for `micro` to watch in place of GCE.
         on_stall: Called after a stalled epoch that does not yet confirm a plateau.
     """
 
     def __init__(
         self,
-        macro: Macro | None = None,
-        micro: Micro | None = None,
+        macro: Macro | EllipsisType | None = ...,
+        micro: Micro | EllipsisType | None = ...,
         *,
         monitor: str = "val_loss",
         mode: Literal["min", "max"] = "min",
@@ -66,9 +73,11 @@ class AdaptiveStopping(Callback):
         probe: Callable[[], Tensor] | None = None,
         on_stall: Callable[[], None] | None = None,
     ):
-        if micro and gce is None:
-            raise ValueError("the micro controller needs gce=, the module's GradualCrossEntropy")
-        self.macro, self.micro, self.monitor, self.mode = macro, micro, monitor, mode
+        if macro is ... and micro is ...:
+            macro, micro = Macro(), Micro()
+        self.macro = macro if isinstance(macro, Macro) else None
+        self.micro = micro if isinstance(micro, Micro) else None
+        self.monitor, self.mode = monitor, mode
         self.gce, self.probe, self.on_stall = gce, probe, on_stall
         self.active = True
         self.cut = False
@@ -81,6 +90,19 @@ class AdaptiveStopping(Callback):
         """Wraps the training loader so that `micro` can end its epochs."""
         self._wrapped = True
         return _Cuttable(loader, self)
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.gce = self.gce or getattr(pl_module, "gce", None)
+        if self.micro and self.gce is None:
+            raise ValueError("the micro controller needs gce=, the module's GradualCrossEntropy")
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        partial = trainer.limit_train_batches != 1.0 or trainer.val_check_interval != 1.0
+        if self._wrapped and partial:
+            raise ValueError(
+                "adaptive epochs have no length, so limit_train_batches and val_check_interval "
+                "would skip validation: shorten the epoch in the data instead"
+            )
 
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.verdict, self._looked_at, self._probed = "", 0, None

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from kneeoa.runs.settings import AugmentSettings
-from kneeoa.training.augment import Augmenter
 from kneeoa.training.sampler import EpochBatches, ExampleStream
+from kneeoa.training.transforms import Augmenter
 
 GRADES = [0] * 30 + [1] * 10 + [4] * 4
 

@@ -2,16 +2,19 @@
 
 import os
 import random
+from collections.abc import Sequence
+from typing import Any
+from unittest.mock import patch
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kneeoa.runs.settings import AugmentSettings
+from kneeoa.errors import UserError, one_line
 
 # Importing albumentations calls pypi.org unless this is set.
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
-import albumentations as A
+with patch.dict(os.environ, NO_ALBUMENTATIONS_UPDATE="1"):
+    import albumentations as A
 
 
 def flattened(image: NDArray[np.float32], share: float, reach: float) -> NDArray[np.float32]:
@@ -51,26 +54,57 @@ def _other_look(share: float) -> A.Sequential:
     )
 
 
-class Augmenter:
-    """Geometry, gamma and look, each draw decided by `(seed, position)` alone."""
+def check_transforms(transforms: Sequence[Any], size: int) -> None:
+    """Refuses now what would otherwise fail on its first draw."""
+    square = np.random.default_rng(0).integers(256, size=(size, size), dtype=np.uint8)
+    for transform in transforms:
+        name = type(transform).__name__
+        if not isinstance(transform, A.BasicTransform | A.BaseCompose):
+            raise UserError(f"{name} is not an albumentations transform.")
+        try:
+            result = transform(image=square, force_apply=True)["image"]
+        except Exception as error:  # A transform is anybody's code.
+            raise UserError(f"{name} cannot take a grey image: {one_line(error)}") from error
+        if not isinstance(result, np.ndarray) or result.ndim != 2:
+            raise UserError(f"{name} must return a grey image, as an array of two dimensions.")
 
-    def __init__(self, settings: AugmentSettings, seed: int):
-        self.seed, self.look = seed, settings.look
-        (x, y), gamma = settings.shift, 100 * settings.gamma
+
+class Augmenter:
+    """Geometry, gamma, look and then `transforms`, each draw decided by `(seed, position)` alone.
+
+    conf/data/default.yaml explains the other arguments.
+    """
+
+    def __init__(
+        self,
+        seed: int,
+        transforms: Sequence[Any] = (),
+        *,
+        flip: bool = True,
+        rotate: float = 10,
+        shift: tuple[float, float] = (0.05, 0.05),
+        scale: tuple[float, float] = (0.9, 1.1),
+        keep_ratio: bool = True,
+        gamma: float = 0.2,
+        look: float = 0.0,
+        copies_only: bool = False,
+    ):
+        self.seed, self.look, self.copies_only = seed, look, copies_only
+        (x, y), gamma = shift, 100 * gamma
         affine = A.Affine(
-            rotate=(-settings.rotate, settings.rotate),
+            rotate=(-rotate, rotate),
             translate_percent={"x": (-x, x), "y": (-y, y)},
-            scale=settings.scale,
-            keep_ratio=settings.keep_ratio,
+            scale=scale,
+            keep_ratio=keep_ratio,
             border_mode=cv2.BORDER_REPLICATE,
             p=1,
         )
-        steps = [A.HorizontalFlip(p=0.5 * settings.flip), affine]
+        steps = [A.HorizontalFlip(p=0.5 * flip), affine]
         if gamma:
             steps.append(A.RandomGamma((max(1, 100 - gamma), 100 + gamma), p=1))
-        if settings.look:
-            steps.append(_other_look(settings.look))
-        self.transform = A.Compose(steps)
+        if look:
+            steps.append(_other_look(look))
+        self.transform = A.Compose([*steps, *transforms])
 
     def __call__(self, square: NDArray[np.uint8], position: int) -> NDArray[np.uint8]:
         # set_random_seed would give each transform the same stream, and so correlate them.
@@ -78,4 +112,5 @@ class Augmenter:
         self.transform.set_random_state(rng, random.Random(int(rng.integers(2**63))))
         if self.look and rng.random() < self.look:
             square = _other_film(square, rng)
-        return np.asarray(self.transform(image=square)["image"])
+        result = np.asarray(self.transform(image=square)["image"])
+        return result if result.shape == square.shape else cv2.resize(result, square.shape)

@@ -1,0 +1,2 @@
+# Lightning callbacks by any name, each with a _target_ and its arguments.
+{}

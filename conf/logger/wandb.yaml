@@ -1,0 +1,5 @@
+# Needs the wandb extra.
+names: [csv, wandb]
+wandb: # arguments of Lightning's WandbLogger
+  project: kneeoa
+  offline: false

@@ -1,0 +1,194 @@
+"""Everything that a run needs, checked from the quickest to the slowest, and its record."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kneeoa.data.dataset import DataSet
+from kneeoa.data.framing import is_knee_kl224
+from kneeoa.data.records import Collection
+from kneeoa.data.splits import SPLITS_FILE, save_splits
+from kneeoa.errors import UserError
+from kneeoa.imaging.preprocessing import Preprocessing
+from kneeoa.models.seen import Seen
+from kneeoa.runs import preparation, provenance
+from kneeoa.runs.folder import RunFolder
+from kneeoa.runs.overlap import require_unseen_test
+from kneeoa.runs.settings import Settings
+from kneeoa.runs.stored import RECORD_FILE, flatten, read_record
+from kneeoa.spreadsheet import read_csv
+from kneeoa.storage import write_bytes
+from kneeoa.terminal import log
+
+if TYPE_CHECKING:
+    from kneeoa.models.network import Network
+    from kneeoa.models.weights import InitialWeights
+    from kneeoa.runs.external import ExternalSet
+    from kneeoa.runs.fit import Training
+    from kneeoa.runs.tracking import Tracking
+
+
+class DataChanged(UserError):
+    """The data is not what the run began with."""
+
+
+@dataclass
+class Data:
+    """`given` counts the images of each split as the source gave them; an empty name is none."""
+
+    own: DataSet
+    given: Counter[str]
+    external: dict[ExternalSet, DataSet]
+    grading: Preprocessing
+
+    def fingerprints(self, test: bool) -> dict[str, str]:
+        from kneeoa.runs.external import PREFIX
+
+        marks = provenance.data_fingerprints(self.own, ("train", "val", "test")[: 2 + test])
+        for source, dataset in self.external.items():
+            marks[PREFIX + source.name] = provenance.data_fingerprints(dataset, ("test",))["test"]
+        return marks
+
+
+@dataclass
+class Job:
+    settings: Settings
+    data: Data
+    network: Network
+    training: Training
+    tracking: Tracking
+
+
+def _list_external(settings: Settings) -> list[ExternalSet]:
+    from kneeoa.runs.external import ExternalSet
+
+    named = settings.data.external.items() if settings.test else ()
+    return [ExternalSet(*item, settings.task, settings.data.other_patients) for item in named]
+
+
+def _read(
+    collection: Collection, external: list[ExternalSet], settings: Settings, folder: RunFolder
+) -> Data:
+    """Once the run has begun, its split stands, and other data is refused."""
+    record, given = read_record(folder.path), Counter(r.split for r in collection.records)
+    rows = read_csv(folder.path / SPLITS_FILE) if record else None
+    changed = DataChanged(
+        f"The images or grades have changed since {folder.path} began. Restore them, or start a "
+        "new run."
+    )
+    if rows and len(rows) != len(collection.records):
+        raise changed
+    settled = rows and [row["split"] for row in rows]
+    if settled and settings.data.splits == "given" and not settings.data.folds:
+        pairs = zip(collection.records, settled, strict=True)
+        if any(
+            r.split not in ("", split) and (r.split, split) != ("train", "val")
+            for r, split in pairs
+        ):
+            raise changed
+    dataset = preparation.read_data(collection, settings, settled or None)
+    how = dataset.pixels.preprocessing
+    if how.locate == "never" and not settings.synthetic and is_knee_kl224(collection):
+        how = replace(how, locate="uncropped")  # The locator frames other pictures just so.
+    data = Data(dataset, given, {source: source.read(how) for source in external}, how)
+    if record and rows and record["data_fingerprint"] != data.fingerprints(settings.test):
+        began = (folder.path / RECORD_FILE).stat().st_mtime
+        if record["format_version"] > 1 or not provenance.only_decoded_anew(dataset, rows, began):
+            raise changed
+    return data
+
+
+def _record(
+    data: Data, weights: InitialWeights, origin: str, settings: Settings, folder: RunFolder
+) -> None:
+    """Holds each test set to what `kneeoa evaluate` would accept, and notes what the run is."""
+    dataset, records, caveat = data.own, data.own.collection.records, ""
+    inherited = weights.bundle.seen if weights.bundle else Seen()
+    if inherited and settings.test and dataset.indices("test"):
+        parent, others = Path(weights.source), settings.data.other_patients
+        caveat = require_unseen_test(dataset, inherited, [parent], others)
+    for name, content in inherited.files().items() if inherited else ():
+        write_bytes(folder.inherited / name, content)
+    folder.write_config(settings)
+    marks = dict(zip(map(id, dataset.records), dataset.pixels.fingerprints, strict=True))
+    save_splits(folder.path, records, [marks.get(id(r), "") for r in records], settings.synthetic)
+    record: dict[str, Any] = {
+        "synthetic": settings.synthetic,
+        **provenance.environment(settings.trainer.accelerator),
+        "directory": str(Path.cwd()),
+        "weights": {"name": origin, "source": weights.source, "sha256": weights.checksum()},
+        "data_fingerprint": data.fingerprints(settings.test),
+        "test_is_given": dataset.test_is_given,
+        "separation_caveat": caveat,
+        "inherited_fingerprints": sorted(inherited.fingerprints),
+    }
+    folder.write_record(record)
+    if data.external:
+        seen = inherited | dataset.pixels.seen(dataset.indices("train", "val"))
+        for source, test in data.external.items():
+            source.require_unseen(test, seen, folder.path)
+
+
+def prepare(settings: Settings, folder: RunFolder, record_it: bool) -> Job:
+    """No image is decoded until the settings and the user's own parts have passed."""
+    collection, devices = preparation.list_data(settings), settings.trainer.devices
+    preparation.choose_machine(settings)
+    if folder.checkpoint.exists() and settings.trainer.devices != devices:
+        raise UserError(f"{folder.path} began on {devices} devices. Resume it on as many.")
+    from kneeoa.runs import networks, parts
+    from kneeoa.runs.fit import Training
+    from kneeoa.runs.tracking import Tracking
+
+    record, model, classes = read_record(folder.path), settings.model, len(settings.task.classes)
+    if settings.has_own_parts:
+        here = str(Path.cwd())
+        parts.look_in((record or {}).get("directory", here), here)
+    external, training = _list_external(settings), Training(settings)
+    tracking = Tracking(settings.logger, folder.path / "logs")
+    weights = None if folder.checkpoint.exists() else preparation.choose_weights(settings)
+    if model.network and settings.data.framing == "auto":
+        usual, other = (
+            preparation.preprocessing_for(settings, f).shape for f in ("joint", "whole")
+        )
+        networks.require_fit(model, classes, usual, other)
+    preparation.choose_framing(collection, settings)
+    shape = preparation.preprocessing_for(settings).shape
+    network = networks.create_network(model, classes, shape, settings.seed)
+    origin = weights.load_into(network, settings.task) if weights else "the last checkpoint"
+    data = _read(collection, external, settings, folder)
+    if record_it and record is None and weights:
+        _record(data, weights, origin, settings, folder)
+    elif record_it:
+        folder.write_config(settings)  # A resume may have moved the data, which ranks read here.
+    tracking.settings = flatten(settings.model_dump())
+    log.info(
+        f"Model: {model.backbone}{' with the ViT front end' if model.front_end else ''}, from "
+        f"{origin}; {shape[0]} x {shape[1]} input; {settings.trainer.accelerator}, "
+        f"{settings.trainer.precision}\nRun: {folder.path}"
+    )
+    return Job(settings, data, network, training, tracking)
+
+
+def still_matches(settings: Settings, folder: RunFolder) -> bool:
+    """Whether the folder's run has these settings, and the data that they now name."""
+    record = read_record(folder.path)
+    if record is None:
+        return False
+    settings, stored = settings.model_copy(deep=True), folder.read_settings()
+    # What was left open may be settled otherwise by another machine or release.
+    parts = [(s.trainer, s.data, s.stopping.macro) for s in (settings, stored)]
+    for ours, theirs in zip(*parts, strict=True):
+        for name in [name for name, value in ours if value == "auto"]:
+            setattr(ours, name, getattr(theirs, name, "auto"))
+    collection = preparation.list_data(settings)
+    preparation.choose_machine(settings)
+    weights = preparation.choose_weights(settings)
+    settings.data.workers = stored.data.workers
+    if settings.model_dump() != stored.model_dump():
+        return False
+    try:
+        _read(collection, _list_external(settings), settings, folder)
+    except DataChanged:
+        return False
+    return bool(weights.checksum() == record["weights"]["sha256"])
