@@ -39,21 +39,16 @@ def _read_workbook(path: Path) -> dict[str, Rows]:
 
 
 def read_text(path: Path) -> str:
-    import charset_normalizer
+    import chardet
 
-    # Short texts fit several Windows code pages equally well; the Western one is the likeliest.
-    decoded = min(
-        charset_normalizer.from_path(path),
-        key=lambda m: (
-            m.chaos,
-            not m.encoding.startswith("utf"),
-            "cp1252" not in m.could_be_from_charset,
-        ),
-        default=None,
+    content = path.read_bytes()
+    # All of it is looked at, as a long table's first accent may come late.
+    found = chardet.detect(
+        content, max_bytes=len(content) + 1, prefer_superset=True, no_match_encoding=None
     )
-    if decoded is None or "\0" in str(decoded):
+    if not found["encoding"] or "\0" in (text := content.decode(found["encoding"])):
         raise UserError(f"{path} is not text, or holds NUL bytes. Save it as UTF-8 CSV or as xlsx.")
-    return unicodedata.normalize("NFC", str(decoded))
+    return unicodedata.normalize("NFC", text)
 
 
 def _read_delimited(path: Path) -> Rows:

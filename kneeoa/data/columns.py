@@ -1,17 +1,19 @@
 """Finding a label table's header, and which column plays which role."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from kneeoa.data import oai
 from kneeoa.data.cells import Rows, read_sheets
+from kneeoa.data.labels import name_key, plain
 from kneeoa.data.options import SourceOptions
 from kneeoa.errors import UserError, listing
 
-OAI_GRADE = r"v\d\dxrkl"
 _USUAL_NAMES = {
     "path": r"(image|img|dicom|xray)?(file)?(path|name)(?<!^name)|(image|img|dicom)?file|image|img",
-    "grade": rf"(klg?|kellgren(and)?lawrence)(grade|score)?|grade|labels?|{OAI_GRADE}",
+    "grade": r"(klg?|kellgren(and)?lawrence)(grade|score)?|grade|labels?|v\d\dxrkl",
     "patient": r"(patient|subject|participant)(id|no|number)?|patid|pid|mrn",
     "side": r"(knee)?side|(image)?laterality|knee",
     "visit": r"visit(id|no|number)?|timepoint",
@@ -20,20 +22,25 @@ _USUAL_NAMES = {
     "accession": r"accession(no|number)?",
     "date": r"(study|exam|xray)?date",
 }
+# These count only where no column has a usual name.
+_RARER_NAMES = {
+    "grade": "xrkl",
+    "patient": r"srcsubjectid|(patient|subject|participant)(code|nr|num)|person(id|no|number)"
+    r"|medicalrecord(no|number)",
+}
+_FOLDER = r"(image|img|dicom|xray)?(folder|dir|directory)"
+_PERSON = r"(patient|subject|participant|person)s?(full)?name|fullname|nameofpatient"
 _TITLE_ROWS = 50
 
 
-def plain(name: str) -> str:
-    """A column's name without case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-@dataclass(frozen=True)
+@dataclass
 class Table:
     """`roles` maps a role to its column's name, and `rows` a row number to its cells by name."""
 
     roles: dict[str, str]
     rows: dict[int, dict[str, str]]
+    is_oai: bool = False
+    guessed: bool = False  # the patient's column is only called ID
 
     def column(self, role: str) -> dict[int, str]:
         """The cells by row number; all empty when no column has the role."""
@@ -41,10 +48,20 @@ class Table:
         return {number: row[name] if name else "" for number, row in self.rows.items()}
 
 
+def _called(header: Iterable[str], pattern: str) -> list[str]:
+    return [name for name in header if name and re.fullmatch(pattern, plain(name))]
+
+
+def name_column(header: Iterable[str]) -> str | None:
+    """The column of patients' names."""
+    return next(iter(_called(header, _PERSON)), None)
+
+
 def _candidates(header: list[str], role: str, options: SourceOptions) -> list[str]:
     chosen = getattr(options, f"{role}_column")
     if chosen is None:
-        return [name for name in header if re.fullmatch(_USUAL_NAMES[role], plain(name))]
+        usual = _USUAL_NAMES[role]
+        return _called(header, usual) or _called(header, _RARER_NAMES.get(role, usual))
     exact = [name for name in header if name == chosen]
     return exact or [name for name in header if name and plain(name) == plain(chosen)]
 
@@ -52,18 +69,19 @@ def _candidates(header: list[str], role: str, options: SourceOptions) -> list[st
 def _header_index(rows: Rows, options: SourceOptions) -> int | None:
     """The early row that names most roles, if it names the grade."""
 
-    def score(index: int) -> tuple[bool, int]:
+    def score(index: int) -> tuple[bool, bool, int]:
         roles = [role for role in _USUAL_NAMES if _candidates(rows[index], role, options)]
-        return "grade" in roles, len(roles)
+        # The descriptions below an NDA download's header can look like a header too.
+        return "grade" in roles, bool(_called(rows[index], oai.GRADE)), len(roles)
 
     best = max(range(min(len(rows), _TITLE_ROWS)), key=score, default=None)
     return best if best is not None and score(best)[0] else None
 
 
 def _roles(header: list[str], options: SourceOptions) -> dict[str, str]:
-    roles = {}
-    for role in _USUAL_NAMES:
-        chosen, found = getattr(options, f"{role}_column"), _candidates(header, role, options)
+    roles: dict[str, str] = {}
+
+    def take(role: str, found: list[str]) -> None:
         if len(found) > 1:
             raise UserError(
                 f"The columns {' and '.join(found)} could each be the {role}. "
@@ -71,20 +89,35 @@ def _roles(header: list[str], options: SourceOptions) -> dict[str, str]:
             )
         if found:
             roles[role] = found[0]
-        elif chosen not in (None, "none"):
+
+    for role in _USUAL_NAMES:
+        take(role, _candidates(header, role, options))
+        chosen = getattr(options, f"{role}_column")
+        if role not in roles and chosen not in (None, "none"):
             raise UserError(
                 f"data.{role}_column={chosen} is not in the table. Use one of:{listing(header)}"
             )
+    for role, pattern in (("path", _FOLDER), ("accession", oai.barcode_of(roles["grade"]))):
+        leads_to_films = roles.keys() & {"path", "accession"} or {"patient", "date"} <= roles.keys()
+        if not leads_to_films and getattr(options, f"{role}_column") is None:
+            take(role, _called(header, pattern))
     return roles
 
 
-def _id_as_patient(table: Table) -> None:
-    """A column called ID is the patient only if its values repeat."""
-    name = next((name for name in next(iter(table.rows.values())) if plain(name) == "id"), None)
+def _id_as_patient(table: Table, header: list[str]) -> None:
+    """Outside the OAI's tables, a column called ID may number rows, visits or patients."""
+    name = next(iter(_called(header, "id")), None)
     if name is None or name in table.roles.values():
         return
-    ids = [row[name] for row in table.rows.values() if row[name]]
-    if ids and len(set(ids)) == len(ids):
+    rows, people = [row for row in table.rows.values() if row[name]], name_column(header)
+    named = {(key, row[name]) for row in rows if people and (key := name_key(row[people]))}
+    if len(named) > len(dict(named)):
+        raise UserError(
+            f"One {people} has several values of {name}, which may then not be the patient. Say "
+            f"which column is, with data.patient_column={name} or data.patient_column='{people}'."
+        )
+    table.guessed = not (table.is_oai or named)
+    if table.guessed and rows and len({row[name] for row in rows}) == len(rows):
         raise UserError(
             f"The column {name} never repeats, so it may be a row number and not a patient. "
             f"Say which with data.patient_column={name} or data.patient_column=none."
@@ -93,7 +126,7 @@ def _id_as_patient(table: Table) -> None:
 
 
 def read_table(path: Path, options: SourceOptions) -> Table:
-    """Skips title rows, empty rows and repeats of the header."""
+    """Skips title rows, empty rows, repeats of the header and NDA's row of descriptions."""
     sheets = read_sheets(path)
     if options.sheet is not None:
         if options.sheet not in sheets:
@@ -119,9 +152,13 @@ def read_table(path: Path, options: SourceOptions) -> Table:
             )
         if any(row) and row != header:
             rows[number] = dict(zip(header, row + [""] * len(header), strict=False))
+    roles = _roles(header, options)
+    if rows and oai.describes_columns(rows[min(rows)], roles["grade"]):
+        del rows[min(rows)]
     if not rows:
         raise UserError(f"{path} has a header but no rows.")
-    table = Table(_roles(header, options), rows)
+    table = Table(roles, rows)
+    table.is_oai = oai.is_oai(header, table.column("path").values())
     if "patient" not in table.roles and options.patient_column is None:
-        _id_as_patient(table)
+        _id_as_patient(table, header)
     return table

@@ -1,6 +1,7 @@
 """`data.exclude`: files, folders, globs, and text files that list them."""
 
 import os
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -40,9 +41,9 @@ class Exclusions:
         self.used |= hits
         return bool(hits)
 
-    def require_all_used(self) -> None:
-        """A mistyped entry would silently keep its file."""
-        if unused := sorted(self.entries - self.used):
-            raise UserError(
-                f"These match no file. Mend or drop them in data.exclude:{listing(unused)}"
-            )
+
+def require_all_used(sources: Sequence[Exclusions]) -> None:
+    """A mistyped entry would silently keep its file. Each must match in some source."""
+    entries = {entry for source in sources for entry in source.entries}
+    if unused := sorted(entries.difference(*(source.used for source in sources))):
+        raise UserError(f"These match no file. Mend or drop them in data.exclude:{listing(unused)}")

@@ -1,6 +1,8 @@
-"""Grades, splits and ids as people write them."""
+"""Column names, grades, splits and ids as people write them."""
 
 import re
+from collections.abc import Mapping
+from functools import cache
 
 from kneeoa.data.records import AUTO_TEST
 
@@ -17,9 +19,27 @@ _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "te
 _SPLITS |= {"val": "val", "valid": "val", "validation": "val", AUTO_TEST: AUTO_TEST}
 
 
+@cache
+def plain(name: str) -> str:
+    """A column's name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def cell_of(cells: Mapping[str, str], name: str) -> str | None:
+    """The cell in the column `name`, or else in one that is spelled like it."""
+    if name in cells:
+        return cells[name]
+    return next((text for own, text in cells.items() if plain(own) == plain(name)), None)
+
+
 def is_missing(text: str) -> bool:
     """Whether a cell says that there is no value: empty, `NA`, or OAI's `.: Missing Form`."""
     return _MISSING.fullmatch(text.strip().lower()) is not None
+
+
+def whole(text: str) -> str:
+    """An id or a code: empty if missing, and without the `.0` of a numeric column that has gaps."""
+    return "" if is_missing(text) else re.sub(r"^(\d+)[.,]0$", r"\1", text)
 
 
 def parse_grade(text: str) -> int | None:
@@ -38,9 +58,21 @@ def parse_split(text: str) -> str | None:
     return _SPLITS.get(text.strip().lower())
 
 
+def is_rounded(text: str) -> bool:
+    """Whether a spreadsheet has turned a long id into the likes of `1.66E+10`."""
+    return re.fullmatch(r"\d([.,]\d+)?E\+\d+", text, re.IGNORECASE) is not None
+
+
 def id_key(text: str) -> str:
     """An id without what spreadsheets and typists change: letter case and leading zeros."""
     return text.casefold().lstrip("0") or text
+
+
+def name_key(text: str) -> str:
+    """A person's name without case, punctuation and order. Empty for an anonymiser's stand-in."""
+    if is_missing(text) or re.fullmatch(r"anon(ymous|ymi[sz]ed)?|unknown|x*", plain(text)):
+        return ""
+    return " ".join(sorted(re.findall(r"[^\W_]+", text.casefold())))
 
 
 def in_source(patient: str, number: int) -> str:

@@ -27,9 +27,10 @@ def labelled_knees(record: Record, halves: Sequence[str]) -> list[int]:
 def require_places(records: Iterable[Record]) -> None:
     """For the records of films with two knees: refuses a side that cannot be matched to one."""
     if unplaced := [record for record in records if record.side in SIDES and not record.place]:
+        items = [f"{r}" + ("" if r.path.exists() else ": no such file") for r in unplaced]
         raise UserError(
             "These films show or list two knees, and no tag says which is which:"
-            f"{listing(unplaced, 10)}\n{NEEDS_ORIENTATION}"
+            f"{listing(items, 10)}\n{NEEDS_ORIENTATION}"
         )
 
 

@@ -1,11 +1,16 @@
 """How to read and split a source. Each is `data.NAME=` in training and `--NAME` elsewhere."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from kneeoa.imaging.tags import TagKind
+
+CONDITION = re.compile(
+    r"\s*(?P<column>[^=<>]*?[^=<>!\s])\s*(?P<sign>[!<>=]=|[=<>])\s*(?P<values>\S.*?)\s*"
+)
 
 
 class Options(BaseModel):
@@ -40,6 +45,12 @@ class SourceOptions(Options):
     exclude: list[str] = Field(
         default=[], description="files, folders, globs, or a .txt list of them"
     )
+    where: list[str] = Field(
+        default=[], description="keep the rows that meet a condition: site=North|South, age>=60"
+    )
+    test_where: list[str] = Field(
+        default=[], description="make the rows that meet a condition the test split"
+    )
     ignore_tags: list[TagKind] = Field(
         default=[], description="DICOM tags not to believe: view, side or patient"
     )
@@ -47,10 +58,22 @@ class SourceOptions(Options):
         default=False, description="the model learned from another register of patients"
     )
 
-    @field_validator("exclude", "ignore_tags", mode="before")
+    @field_validator("exclude", "where", "test_where", "ignore_tags", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value or []
+        if isinstance(value, str) or not isinstance(value, Sequence | set | None):
+            return [value]
+        return [*(value or ())]
+
+    @field_validator("where", "test_where")
+    @classmethod
+    def _are_conditions(cls, conditions: list[str]) -> list[str]:
+        for text in conditions:
+            if not CONDITION.fullmatch(text):
+                raise ValueError(
+                    f"{text!r} is not a condition such as site=North, site!=North|South or age>=60"
+                )
+        return conditions
 
     @field_validator("patient_pattern")
     @classmethod

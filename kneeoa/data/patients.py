@@ -4,7 +4,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from kneeoa.data.labels import id_key
+from kneeoa.data.columns import name_column
+from kneeoa.data.labels import id_key, name_key
+from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
 from kneeoa.imaging.tags import Tags, place_of, tags_of
@@ -41,19 +43,37 @@ def _require_agreement(tagged: list[tuple[Record, Tags]]) -> None:
     if faults:
         raise UserError(
             f"The labels and the DICOM tags disagree:{listing(faults, 100)}\n"
-            "Mend the rows, or leave the files out with data.exclude=NAME."
+            "Mend the rows, or leave the files out with data.exclude=NAME. If it is the tags that "
+            "are wrong, set data.ignore_tags=side or =patient."
         )
 
 
-def identify(collection: Collection, pattern: str | None, right_knee_on: str | None) -> None:
-    """Fills gaps from `pattern`, DICOM tags and OAI-style names, in that order.
+def _apply_people(collection: Collection) -> None:
+    """Takes a column of patients' names for the ids that are lacking."""
+    records = collection.records
+    column = name_column(records[0].columns) if records else None
+    if column is None:
+        return
+    spellings: dict[str, str] = {}
+    mixed = any(record.patient for record in records)  # Someone may then go by an id and a name.
+    for record in records:
+        if not record.patient and (key := name_key(record.columns[column])):
+            record.patient = spellings.setdefault(key, record.columns[column])
+            record.guessed = mixed
+    if spellings:
+        collection.reading.append(f"patients without an id are told apart by {column}")
 
-    Films whose tags name another view or body part are left out.
+
+def identify(collection: Collection, options: SourceOptions) -> None:
+    """Fills gaps from the pattern, DICOM tags, people's names and OAI-style names, in that order.
+
+    Documents, and films whose tags name another view or body part, are left out.
     """
     root = collection.source if collection.source.is_dir() else collection.source.parent
-    kept, unmatched, tagged = [], list[Path](), []
+    kept, unmatched, tagged, pattern = [], list[Path](), [], options.patient_pattern
     for record in collection.records:
-        path, tags = record.path, tags_of(record.path)
+        path, tags = record.path, tags_of(record.path, options.ignore_tags)
+        record.guessed = record.guessed and bool(record.patient)
         if pattern:
             inside = path.relative_to(root) if path.is_relative_to(root) else path
             texts = (path.stem, path.name, inside.as_posix())
@@ -64,19 +84,33 @@ def identify(collection: Collection, pattern: str | None, right_knee_on: str | N
                 collection.left_out[tags.unusable].append(str(record))
                 continue
             tagged.append((replace(record), tags))
-            record.patient = record.patient or tags.patient
+            if tags.patient and not record.patient:
+                record.patient, record.guessed = tags.patient, True
+            # Some anonymisers put the examination's number in the patient's place.
+            if id_key(record.patient) == id_key(tags.patient) != id_key(tags.accession):
+                record.guessed = False
             record.side = record.side or tags.side
             record.visit = record.visit or tags.date
-        _apply_name(record, OAI_NAME, path.stem)
-        record.place = place_of(record.side, (tags and tags.right_knee_on) or right_knee_on or "")
-        kept.append(record)
+        kept.append((record, (tags and tags.right_knee_on) or options.right_knee_on or ""))
     if unmatched:
         raise UserError(
             f"data.patient_pattern={pattern} finds no patient in these names:{listing(unmatched)}\n"
             "Widen the pattern, or leave the files out with data.exclude=NAME."
         )
     _require_agreement(tagged)
-    collection.records = kept
+    collection.records = [record for record, _ in kept]
+    if options.patient_column != "none":
+        _apply_people(collection)
+    for record, right_knee_on in kept:
+        lacking = not record.patient
+        if _apply_name(record, OAI_NAME, record.path.stem) and lacking:
+            record.guessed = True  # Accession numbers have seven digits too.
+        record.place = place_of(record.side, right_knee_on)
+
+
+def is_named_by_id(record: Record) -> bool:
+    """Whether the file's whole name is the record's patient and side, as `9003175L` is."""
+    return bool(record.side) and record.path.stem == record.patient + record.side
 
 
 def count_patients(records: list[Record]) -> int:
@@ -88,4 +122,6 @@ def separation(records: list[Record]) -> str:
     unknown = sum(not record.patient for record in records)
     if unknown:
         return f"unverified: {unknown} of {len(records)} images have no patient id"
+    if guessed := sum(record.guessed for record in records):
+        return f"unverified: the ids of {guessed} of {len(records)} images may not be patients'"
     return "verified by patient id"

@@ -26,6 +26,10 @@ class Record:
     blank_patient: bool = False  # in a table whose other rows name theirs
     place: str = ""  # where this side's knee is, if the picture turns out to show two
     paired: bool = False  # the file is listed once for each side
+    guessed: bool = False  # `patient` groups images, but may be a visit's or a film's number
+    cells: dict[str, str] = field(default_factory=dict)  # the whole row, by column and by role
+    in_test: bool | None = None  # what `test_where` says, if it is set
+    scale: Task | None = None  # the classes of its own source, which a second reader's are in too
 
     def __str__(self) -> str:
         return str(self.path) if self.row is None else f"row {self.row} ({self.path})"
@@ -36,7 +40,7 @@ class Collection:
     """What a source holds, how it was read, and what was left out for which reason.
 
     `scale` is the task in whose classes the labels were given. Where it merges grades, a record's
-    grade is the lowest of its class.
+    grade is the lowest of its class. Of several sources, `source` is the first.
     """
 
     source: Path
@@ -44,13 +48,18 @@ class Collection:
     records: list[Record] = field(default_factory=list)
     left_out: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     reading: list[str] = field(default_factory=list)
+    roles: dict[str, str] = field(default_factory=dict)  # a table's column for each
+    filtered_labels: set[int] = field(default_factory=set)  # They too tell what the scale is.
     synthetic: bool = False
+    oai: bool = False  # its patient ids are the OAI's
+    sources: int = 1
 
     def left_out_counts(self) -> dict[str, int]:
         return {reason: len(items) for reason, items in sorted(self.left_out.items())}
 
     def describe(self) -> str:
         kind = "synthetic images" if self.synthetic else "images"
-        lines = [f"Data: {len(self.records)} {kind} in {self.source}", *self.reading]
+        place = self.source if self.sources == 1 else f"{self.sources} sources"
+        lines = [f"Data: {len(self.records)} {kind} in {place}", *self.reading]
         lines += [f"left out, {why}: {n}" for why, n in self.left_out_counts().items()]
         return "\n  ".join(lines)

@@ -41,20 +41,27 @@ def assign_splits(groups: Sequence[Group], given: set[str], options: SplitOption
     """Completes `record.split` so that no group is divided. `given` names the source's splits."""
     seed, val, test = options.split_seed, options.val_share, options.test_share
     for group in groups:
+        for record in group:
+            if record.in_test:  # also after data.splits=new, which forgets every split
+                record.split, given = "test", given | {"test"}
         known = next((record.split for record in group if record.split), "")
         for record in group:
-            record.split = record.split or known
+            barred = known == "test" and record.in_test is False
+            record.split = record.split or ("train" if barred else known)
     if options.folds:
         pool = _within(groups, "", "train", "val")
         _deal(pool, {str(fold): 1 for fold in range(options.folds)}, seed)
         held_out = "val" if "test" in given else "test"
         for record in (record for group in pool for record in group):
             record.split = held_out if record.split == str(options.fold) else "train"
-        given = {held_out}
+        given, undealt = {held_out}, []
     else:
-        _deal(_within(groups, ""), {"train": 1 - val - test, "val": val, "test": test}, seed)
+        undealt = _within(groups, "")
+    rest = {"train": 1 - val, "val": val}
     if given and "val" not in given:
-        _deal(_within(groups, "train"), {"train": 1 - val, "val": val}, seed)
+        _deal(_within(groups, "train"), rest, seed)
+    _deal([group for group in undealt if any(r.in_test is False for r in group)], rest, seed)
+    _deal(_within(undealt, ""), {"train": 1 - val - test, "val": val, "test": test}, seed)
 
 
 def save_splits(
@@ -69,6 +76,10 @@ def save_splits(
 
 def keep_earlier_splits(run: Path, records: Sequence[Record], fingerprints: Sequence[str]) -> None:
     """Gives each record the split that its pixels, its path or its patient had in `run`."""
+    if any(record.in_test is not None for record in records):
+        raise UserError(
+            f"data.splits={run} and data.test_where each choose a test split. Drop one."
+        )
     if not (run / SPLITS_FILE).is_file():
         raise UserError(f"data.splits={run} holds no {SPLITS_FILE}. Use given, new or a run.")
     earlier: dict[tuple[int, str], str] = {}

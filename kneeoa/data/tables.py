@@ -6,27 +6,25 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from kneeoa.data import labels
-from kneeoa.data.columns import OAI_GRADE, Table, plain, read_table
-from kneeoa.data.join import join_films
+from kneeoa.data import labels, oai
+from kneeoa.data.columns import Table, read_table
+from kneeoa.data.filters import FILTERED, Filter
+from kneeoa.data.join import join_films, open_folders
+from kneeoa.data.labels import whole
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import AUTO_TEST, Collection, Record
 from kneeoa.errors import UserError, listing
 from kneeoa.imaging.words import parse_side, parse_view
 
 
-def _whole(text: str) -> str:
-    """Undoes the `123.0` of a numeric column that has gaps."""
-    return "" if labels.is_missing(text) else re.sub(r"^(\d+)[.,]0$", r"\1", text)
-
-
-def _side_codes(table: Table, options: SourceOptions) -> dict[str, str]:
+def _side_codes(table: Table, options: SourceOptions, into: Collection) -> dict[str, str]:
     """What the numbers in the side column mean."""
-    cells = {row: _whole(text) for row, text in table.column("side").items()}
+    cells = {row: whole(text) for row, text in table.column("side").items()}
     codes = sorted({text for text in cells.values() if text.isdigit()})
     right = options.right_side
-    if right is None and re.fullmatch(OAI_GRADE, plain(table.roles["grade"])):
-        return {"1": "R", "2": "L"}
+    if codes and right is None and table.is_oai and {*codes} <= oai.SIDES.keys():
+        into.reading.append("sides: 1 is right and 2 is left, as in the OAI")
+        return oai.SIDES
     if codes and (right is None or len({*codes, right}) > 2):
         row = next(row for row, text in cells.items() if text in codes)
         raise UserError(
@@ -40,7 +38,7 @@ def _id_faults(ids: dict[int, str]) -> list[str]:
     faults, spelling = [], dict[str, tuple[int, str]]()
     for row, text in ids.items():
         first_row, first = spelling.setdefault(labels.id_key(text), (row, text))
-        if re.fullmatch(r"\d[.,]\d+E\+\d+", text, re.IGNORECASE):
+        if labels.is_rounded(text):
             faults.append(f"row {row}: a spreadsheet has rounded the id to {text}; save it as text")
         elif first != text:
             faults.append(
@@ -64,9 +62,10 @@ def _parse_rows(
     options: SourceOptions,
     into: Collection,
     excluded: Callable[[Path], bool],
+    where: Filter,
 ) -> list[Record]:
-    codes = _side_codes(table, options)
-    records, faults = [], _id_faults({n: _whole(t) for n, t in table.column("patient").items()})
+    codes = _side_codes(table, options, into)
+    records, faults = [], _id_faults({n: whole(t) for n, t in table.column("patient").items()})
     others = [name for name in next(iter(table.rows.values())) if name]
     others = [name for name in others if name not in table.roles.values()]
     has_splits, has_patients = (any(table.column(role).values()) for role in ("split", "patient"))
@@ -74,12 +73,19 @@ def _parse_rows(
         cell = {role: row[name] for role, name in table.roles.items()}
         grade = labels.parse_grade(cell["grade"])
         split = labels.parse_split(cell["split"]) if has_splits else ""
-        side = _whole(cell.get("side", ""))
+        side = whole(cell.get("side", ""))
         known_side = (codes.get(side) or parse_side(side)) if side else ""
         view = "" if labels.is_missing(cell.get("view", "")) else parse_view(cell["view"])
         path = _locate(cell["path"], base) if cell.get("path") else base
+        cells = cell | row
+        if known_side:  # in place of a code, which a condition could not read
+            cells[table.roles["side"]] = cells["side"] = known_side
+        wanted = where.may_hold(cells)
         if cell.get("path") and excluded(path):
             into.left_out["excluded"].append(f"row {number}")
+        elif not wanted:
+            into.left_out[FILTERED].append(f"row {number}")
+            into.filtered_labels.add(grade or 0)
         elif labels.is_missing(cell["grade"]):
             into.left_out["ungraded"].append(f"row {number}")
         elif view:
@@ -100,25 +106,32 @@ def _parse_rows(
         elif cell.get("path") == "":
             faults.append(f"row {number}: has a grade but no image path")
         else:
-            patient = _whole(cell.get("patient", ""))
-            visit = _whole(cell.get("visit", "")) or cell.get("date", "")
+            patient = whole(cell.get("patient", ""))
+            visit = whole(cell.get("visit", "")) or cell.get("date", "")
             columns = {name: row[name] for name in others}
             blank = has_patients and not cell["patient"]
-            records.append(
-                Record(path, grade, split, patient, known_side, visit, number, columns, blank)
-            )
+            record = Record(path, grade, split, patient, known_side, visit, number, columns, blank)
+            record.cells, record.guessed = cells, table.guessed
+            records.append(record)
     if faults:
         raise UserError(f"Mend these rows of {into.source}:{listing(faults, 100)}")
     return records
 
 
-def read_rows(into: Collection, options: SourceOptions, excluded: Callable[[Path], bool]) -> None:
+def read_rows(
+    into: Collection, options: SourceOptions, excluded: Callable[[Path], bool], where: Filter
+) -> None:
     """Adds a record for each graded row."""
     table = read_table(into.source, options)
     into.reading.append("columns: " + ", ".join(f"{r} = {n}" for r, n in table.roles.items()))
     base = Path(options.images).expanduser().resolve() if options.images else into.source.parent
     if not base.is_dir():
         raise UserError(f"data.images={options.images} is not a folder. Check the path.")
-    into.records = _parse_rows(table, base, options, into, excluded)
-    if "path" not in table.roles:
-        into.records = join_films(into.records, table, base, options, into, excluded)
+    into.oai, into.roles = table.is_oai, table.roles
+    where.name_roles(table.roles)
+    into.records = _parse_rows(table, base, options, into, excluded, where)
+    oai.settle_projects(into)
+    if "path" in table.roles:
+        open_folders(into, options, excluded)
+    elif into.records:
+        join_films(into, table, base, options, excluded)

@@ -207,3 +207,33 @@ def test_a_pacs_export_gives_the_grade_to_the_frontal_knee_alone(tmp_path):
 def test_a_row_that_points_at_another_knees_film(row, message, films, tmp_path):
     with pytest.raises(UserError, match=f"row 4 .*{message}"):
         read(tmp_path, f"path,KL,patient,side\nfilms/a,2,007,L\nfilms/b,3,007,R\n{row}")
+
+
+@pytest.mark.parametrize("folder", ["колено", "Łódź", "武汉", "膝", "é", "γόνατο", "ركبة", "무릎"])
+@pytest.mark.parametrize("before", [0, 8000])
+def test_utf_8_is_read_as_utf_8(folder, before, tmp_path):
+    filler = "an-ungraded-film-of-no-interest.png,NA\n" * before
+    found = read(tmp_path, f"path,KL\n{filler}{folder}/a.png,2")
+    assert found.records[0].path == tmp_path / folder / "a.png"
+
+
+def test_a_row_never_joins_the_other_knees_film(films, tmp_path):
+    found = read(tmp_path, "accession,side,KL\nA1,L,2\nA2,R,0", **films)
+    assert summary(found) == JOINED[:1]
+    assert found.left_out["row without a film"] == ["row 3, whose films show the other knee"]
+    with pytest.raises(UserError, match=r"(?s)row without a film: 1.*ignore_tags"):
+        read(tmp_path, "accession,side,KL\nA2,R,3", **films)
+
+
+def test_films_without_sides_do_not_ask_for_the_side_column(tmp_path):
+    for name in "ab":
+        write_dicom(tmp_path / name, knee(), AccessionNumber="A1")
+    with pytest.raises(UserError, match=r"(?s)not all have a side.*path column"):
+        read(tmp_path, "accession,side,KL\nA1,L,2\nA1,R,3")
+
+
+def test_tags_can_be_overruled_for_a_row_with_a_path(films, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("kneeoa.data.patients.tags_of", lambda _, ignore: asked.append(ignore))
+    found = read(tmp_path, "path,KL,side\nfilms/d,2,R", ignore_tags="side")
+    assert (summary(found), asked) == ([("d", 2, "", "R")], [["side"]])
