@@ -18,7 +18,8 @@ def _text(value: object) -> str:
         return value.strftime("%Y-%m-%d")
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return "" if value is None else str(value).strip().strip("\u200b\ufeff")
+    text = "" if value is None else str(value).strip().strip("\u200b\ufeff")
+    return unicodedata.normalize("NFC", text)
 
 
 def _check_size(path: Path, size: int) -> None:

@@ -2,11 +2,22 @@
 
 import operator
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
-from kneeoa.data.labels import cell_of, id_key, is_missing, own_id, parse_grade, parse_split, plain
-from kneeoa.data.options import CONDITION
+from kneeoa.data.dates import date_readings
+from kneeoa.data.labels import (
+    cell_of,
+    id_key,
+    is_missing,
+    own_id,
+    parse_grade,
+    parse_number,
+    parse_split,
+    plain,
+)
+from kneeoa.data.options import CONDITION, SourceOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
 from kneeoa.imaging.words import parse_side
@@ -17,45 +28,46 @@ _FILLED_IN = ("side", "patient", "visit")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def _number(text: str) -> Decimal | None:
-    """Reads `61`, `61,5`, the OAI's `2: Former`, and `2024-01-31` as 20240131."""
-    if date := re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)([T ].*)?", text):
-        return Decimal("".join(date.groups()[:3]))
-    found = re.fullmatch(r"([-+]?(?:\d*[.,])?\d+)(: .*)?", text)
-    return Decimal(found[1].replace(",", ".")) if found else None
-
-
-def _is_date(text: str) -> bool:
-    return re.match(r"\d{4}-?\d\d-?\d\d(?!\d)", text) is not None
-
-
 class _Condition:
     """One condition, and the cells that it has met, with its verdict on each."""
 
-    def __init__(self, option: str, text: str):
+    def __init__(self, option: str, text: str, date_format: str | None):
         found = CONDITION.fullmatch(text)
         assert found, "SourceOptions has checked the form"
         self.name, self.column, self.sign = f"data.{option}={text}", found["column"], found["sign"]
         several = self.sign not in _ORDERS
         self.values = re.split(r"\s*\|\s*", found["values"]) if several else [found["values"]]
         self.role, self.seen = plain(self.column), dict[str, bool]()
-        if not several and _number(self.values[0]) is None:
+        self.date_format = date_format
+        self.by_date = all(re.fullmatch(r"\d{4}-\d\d-\d\d", value) for value in self.values)
+        if not several and self._number(self.values[0]) is None:
             raise UserError(f"{self.name} must compare with one number, or a date like 2024-01-31.")
+
+    def _number(self, text: str) -> Decimal | None:
+        """What a text counts as in a comparison."""
+        if self.by_date:
+            dates = date_readings(text, self.date_format)
+            if len(dates) != 1:
+                raise UserError(
+                    f"{self.name} cannot be tried on {text!r}, which is "
+                    f"{'an ambiguous' if dates else 'no'} date. Write dates as 2024-01-31, or give "
+                    "their form, such as data.date_format=%d/%m/%Y."
+                )
+            return Decimal(dates.pop())
+        grade = parse_grade(text) if self.role == "grade" else None
+        return parse_number(text) if grade is None else Decimal(grade)
 
     def readings(self, text: str) -> set[object]:
         """Two texts are equal if they share a reading."""
         if is_missing(text):
             return {""}
-        found = {" ".join(text.casefold().split()), self._number(text)}
+        text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+        found: set[object] = {text, self._number(text)}
         if coded := re.fullmatch(r"\d+: (.+)", text):
-            found.add(coded[1].casefold())
+            found.add(coded[1])
         if parse := {"side": parse_side, "split": parse_split}.get(self.role):
             found.add(parse(text))
         return found - {None}
-
-    def _number(self, text: str) -> Decimal | None:
-        grade = parse_grade(text) if self.role == "grade" else None
-        return _number(text) if grade is None else Decimal(grade)
 
     def verdict(self, text: str) -> bool:
         if self.sign not in _ORDERS:
@@ -63,13 +75,10 @@ class _Condition:
             return equal != (self.sign == "!=")
         if is_missing(text):
             return False
-        number, limit = self._number(text), self.values[0]
-        if number is None or ("-" in text[1:] + limit[1:] and _is_date(text) != _is_date(limit)):
-            raise UserError(
-                f"{self.name} cannot be tried on {text!r}. Compare numbers with numbers, and dates "
-                "like 2024-01-31 with such dates."
-            )
-        return bool(_ORDERS[self.sign](number, _number(limit)))
+        number, limit = self._number(text), self._number(self.values[0])
+        if number is None or limit is None:
+            raise UserError(f"{self.name} cannot be tried on {text!r}, which is no number.")
+        return bool(_ORDERS[self.sign](number, limit))
 
     def holds(self, text: str) -> bool:
         if text not in self.seen:
@@ -80,8 +89,9 @@ class _Condition:
 class Filter:
     """The conditions of one option for one source. All must hold."""
 
-    def __init__(self, option: str, conditions: Sequence[str], source: int):
-        self.conditions = [_Condition(option, text) for text in conditions]
+    def __init__(self, option: str, options: SourceOptions, source: int):
+        texts = getattr(options, option)
+        self.conditions = [_Condition(option, text, options.date_format) for text in texts]
         self.source, self.columns = str(source), dict[str, None]()
 
     def name_roles(self, roles: Mapping[str, str]) -> None:
@@ -124,15 +134,16 @@ def require_sound(filters: Sequence[Filter]) -> None:
     every = [condition for own in filters for condition in own.conditions]
     for name, condition in {condition.name: condition for condition in every}.items():
         seen = [(own, text) for own in every if own.name == name for text in own.seen]
-        if not seen and condition.role in _FILLED_IN:
-            continue  # The other conditions left no record to look at.
+        if not seen and (condition.role in _FILLED_IN or not any(f.columns for f in filters)):
+            continue  # No record was left to look at.
         if not seen:
             columns = dict.fromkeys(name for own in filters for name in own.columns if name)
             raise UserError(f"{name} names no column. Use one of:{listing([*columns], 100)}")
         for value in () if condition.sign in _ORDERS else condition.values:
-            if not any(own.readings(value) & own.readings(text) for own, text in seen):
+            met = any(own.readings(value) & own.readings(text) for own, text in seen)
+            if not met and not is_missing(value):
                 texts = sorted({text or "NA" for _, text in seen})
-                raise UserError(f"{name}: no row has {value!r}. The values are:{listing(texts)}")
+                raise UserError(f"{name}: no graded row has {value!r}. They have:{listing(texts)}")
 
 
 def apply_where(collection: Collection, where: Filter) -> None:
@@ -160,12 +171,12 @@ def require_columns(filters: Sequence[Filter]) -> None:
                 )
 
 
-def choose_test(into: Collection, sources: Iterable[tuple[Collection, list[str]]]) -> None:
+def choose_test(into: Collection, sources: Iterable[tuple[Collection, SourceOptions]]) -> None:
     """Makes what meets `test_where` the test split, and keeps its patients out of the others."""
     filters = []
-    for number, (part, conditions) in enumerate(sources, 1):
-        if conditions:
-            filters.append(test := Filter("test_where", conditions, number))
+    for number, (part, options) in enumerate(sources, 1):
+        if options.test_where:
+            filters.append(test := Filter("test_where", options, number))
             test.name_roles(part.roles)
             for record in part.records:
                 record.in_test = test.holds(record)

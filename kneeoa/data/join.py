@@ -1,14 +1,13 @@
 """Finding the films of rows that name no file: in a DICOM export, or in a row's own folder."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
 from functools import cache
 from pathlib import Path
 
 from kneeoa.data.columns import Table
+from kneeoa.data.dates import read_dates
 from kneeoa.data.labels import id_key, is_rounded, whole
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
@@ -16,40 +15,7 @@ from kneeoa.errors import UserError, listing
 from kneeoa.imaging.files import has_picture_suffix, is_image, walk
 from kneeoa.imaging.tags import Tags, tags_of
 
-_ORDERS = ["%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%d %b %Y", "%d %b %y"]
-_ORDERS += ["%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y"]
 Film = tuple[Path, Tags]
-
-
-def _as_dicom_date(text: str, form: str) -> str | None:
-    def fields(written: str) -> str:
-        return re.sub(r"[\s,./-]+", " ", written).strip()
-
-    day = re.sub(r"[T ]\d{1,2}:\d\d.*", "", text)
-    if form == _ORDERS[0]:
-        day = re.sub(r"^(\d{4})(\d\d)(\d\d)(\.0)?$", r"\1 \2 \3", day)
-    try:
-        return datetime.strptime(fields(day), fields(form)).strftime("%Y%m%d")
-    except ValueError:
-        return None
-
-
-def _dates(cells: dict[int, str], form: str | None) -> dict[int, str]:
-    """Reads a column of dates, if the whole column can be read in just one way."""
-    readings = [
-        {row: _as_dicom_date(text, order) for row, text in cells.items() if text}
-        for order in ([form] if form else _ORDERS)
-    ]
-    best, *others = sorted(readings, key=lambda dates: list(dates.values()).count(None))
-    rivals = [other for other in others if None not in other.values()]
-    for row, date in best.items():
-        if date is None or any(rival[row] != date for rival in rivals):
-            raise UserError(
-                f"Row {row}: the date {cells[row]!r} is "
-                f"{'ambiguous' if date else 'not readable like the others'}. Write dates as "
-                "2024-01-31, or give their form, such as data.date_format=%d/%m/%Y."
-            )
-    return {row: best.get(row) or "" for row in cells}
 
 
 def _usable(
@@ -133,7 +99,7 @@ def _keys(into: Collection, table: Table, form: str | None) -> list[tuple[str, s
         return [(whole(cells[number]), "") for number in rows]
     if {"patient", "date"} <= table.roles.keys():
         cells = table.column("date")
-        dates = _dates({number: cells[number] for number in rows}, form)
+        dates = read_dates({number: cells[number] for number in rows}, form)
         return [(row.patient, dates[number]) for number, row in rows.items()]
     raise UserError(
         f"{into.source} has no column of image paths, nor an accession number or a patient "

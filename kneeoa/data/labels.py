@@ -1,7 +1,9 @@
 """Column names, grades, splits and ids as people write them."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import cache
 
 from kneeoa.data.records import AUTO_TEST
@@ -40,6 +42,13 @@ def is_missing(text: str) -> bool:
 def whole(text: str) -> str:
     """An id or a code: empty if missing, and without the `.0` of a numeric column that has gaps."""
     return "" if is_missing(text) else re.sub(r"^(\d+)[.,]0$", r"\1", text)
+
+
+def parse_number(text: str) -> Decimal | None:
+    """Reads `61`, `61,5`, `6.15E+01`, and the code in the OAI's `2: Former`."""
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    found = re.fullmatch(r"([-+]?(?:\d*[.,])?\d+(?:[eE][-+]\d\d?)?)(: .*)?", text)
+    return Decimal(found[1].replace(",", ".")) if found else None
 
 
 def parse_grade(text: str) -> int | None:

@@ -3,15 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 
-from kneeoa.data.labels import cell_of, id_key, is_missing, parse_grade, plain, whole
+from kneeoa.data.labels import cell_of, id_key, is_missing, parse_grade, parse_number, plain, whole
 from kneeoa.data.records import Collection, Record
 
 GRADE = r"(v\d\d)?xrkl"
 SIDES = {"1": "R", "2": "L"}
 # Release, patient, date and barcode: 0.C.2/9000099/20050531/00839603
 _FOLDER = re.compile(r"\b\d+\.[A-Z]\.\d[/\\]\d{7}[/\\]\d{8}[/\\]\d{8}\b")
-_MAIN_PROJECT = "15"
+_MAIN_PROJECT = 15
 
 
 def is_oai(header: Iterable[str], paths: Iterable[str] = ()) -> bool:
@@ -32,13 +33,14 @@ def barcode_of(grade_column: str) -> str:
 
 def describes_columns(row: Mapping[str, str], grade: str) -> bool:
     """Whether this is the row of descriptions that the NDA puts below the header."""
-    subject = cell_of(row, "src_subject_id") or cell_of(row, "subjectkey") or ""
+    numbered = (cell_of(row, name) or "" for name in ("src_subject_id", "subjectkey", "readprj"))
     is_label = is_missing(row[grade]) or parse_grade(row[grade]) is not None
-    return re.fullmatch(r"\D+", subject) is not None and not is_label
+    has_number = any(parse_number(text) is not None for text in row.values())
+    return any(re.fullmatch(r"\D+", text) for text in numbered) and not (is_label or has_number)
 
 
-def _project(record: Record) -> str:
-    return whole((cell_of(record.cells, "readprj") or "").partition(":")[0])
+def _project(record: Record) -> Decimal | None:
+    return parse_number(cell_of(record.cells, "readprj") or "")
 
 
 def settle_projects(collection: Collection) -> None:

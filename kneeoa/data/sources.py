@@ -140,7 +140,7 @@ def read_source(source: Source, options: SourceOptions | None = None) -> Collect
     listed, parts, exclusions, wheres = entries(source, options or SourceOptions()), [], [], []
     for number, (path, own) in enumerate(listed, 1):
         exclusions.append(Exclusions(own.exclude, path if path.is_dir() else path.parent))
-        wheres.append(Filter("where", own.where, number))
+        wheres.append(Filter("where", own, number))
         with _naming(number, len(listed)):
             parts.append(_read(path, own, exclusions[-1], wheres[-1]))
     # These come first, as a mistyped entry is the cause of much that `_check` would find.
@@ -153,5 +153,5 @@ def read_source(source: Source, options: SourceOptions | None = None) -> Collect
     collection = merge(parts)
     if not collection.records:
         raise UserError(f"No graded image meets data.where.\n{collection.describe()}")
-    choose_test(collection, zip(parts, (own.test_where for _, own in listed), strict=True))
+    choose_test(collection, zip(parts, (own for _, own in listed), strict=True))
     return collection

@@ -80,7 +80,7 @@ def _parse_rows(
         cells = cell | row
         if known_side:  # in place of a code, which a condition could not read
             cells[table.roles["side"]] = cells["side"] = known_side
-        wanted = where.may_hold(cells)
+        wanted = labels.is_missing(cell["grade"]) or where.may_hold(cells)
         if cell.get("path") and excluded(path):
             into.left_out["excluded"].append(f"row {number}")
         elif not wanted:

@@ -154,8 +154,8 @@ def test_where(where, kept):
     ("where", "message"),
     [
         ("town=North", r"(?s)names no column.*Site"),
-        ("site=North|Suoth", r"(?s)no row has 'Suoth'.*South"),
-        ("site!=Suoth", "no row has 'Suoth'"),
+        ("site=North|Suoth", r"(?s)no graded row has 'Suoth'.*South"),
+        ("site!=Suoth", "no graded row has 'Suoth'"),
         ("site>3", "cannot be tried on 'North'"),
         ("date>2020", "cannot be tried on '2019-12-31'"),
         ("age>old", "must compare with one number"),
@@ -166,6 +166,19 @@ def test_where(where, kept):
 def test_a_mistyped_condition_is_refused(option, where, message):
     with pytest.raises(UserError, match=message):
         read(**{option: where})
+
+
+def test_dates_and_numbers_as_people_write_them():
+    text = NORTH.replace("2019-12-31", "31/12/2019").replace("2020-01-01", "1 Jan 2020")
+    Path("north.csv").write_text(
+        text.replace("2021-05-05", "05/06/2021").replace(",70,", ",7E+01,")
+    )
+    assert names(read(where="age>=70")) == "de"
+    with pytest.raises(UserError, match="'05/06/2021', which is an ambiguous date"):
+        read(where="date>=2021-06-01")
+    Path("north.csv").write_text(NORTH.replace("2021-05-05", "05/06/2021"))
+    assert names(read(where="date>=2021-06-01", date_format="%d/%m/%Y")) == "cde"
+    assert names(read(where="date=2021-06-05", date_format="%d/%m/%Y")) == "cde"
 
 
 def test_a_filtered_row_need_not_be_sound():
