@@ -1,6 +1,7 @@
 """Finding image files."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,11 @@ _PICTURES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp"}
 _DICOM = {".dcm", ".dicom"}
 # Not read, but plainly images: they are reported, not passed over.
 _UNSUPPORTED = {".gif", ".webp", ".heic", ".heif", ".avif", ".jp2", ".j2k", ".jxl", ".pgm", ".nii"}
+_PICTURE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|II[*+]\0|MM\0[*+]|BM")
+# Without a preamble, DICOM opens with an early tag of group 2 or 8, then a VR or a short length.
+_BARE_DICOM = re.compile(
+    rb"DICM\x02\0|[\x02\x08]\0[\0-\x20]\0([A-Z]{2}|.\0\0\0)|\0\x08\0[\0-\x20][A-Z]{2}", re.DOTALL
+)
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir"}
 _NOTES = {"readme", "license", "licence", "version", "lockfile"}
 
@@ -20,9 +26,12 @@ def is_junk(name: str) -> bool:
 
 
 def is_dicom(path: Path) -> bool:
-    """Goes by the magic number, or by the extension for old files that have none."""
+    """Goes by how the file starts, and by its extension only where that says nothing."""
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM" or path.suffix.lower() in _DICOM
+        start = file.read(132)
+    if start[128:] == b"DICM" or _BARE_DICOM.match(start):
+        return True
+    return path.suffix.lower() in _DICOM and not _PICTURE_START.match(start)
 
 
 def has_picture_suffix(path: Path) -> bool:

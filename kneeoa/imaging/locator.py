@@ -30,6 +30,10 @@ class NoKnee(ImageError):
     """A readable picture that shows nothing to grade."""
 
 
+class NotUpright(NoKnee):
+    """A knee on its side or upside down."""
+
+
 class _Sighting(NamedTuple):
     score: float
     box: Box
@@ -161,7 +165,7 @@ class Locator:
             for turns, pose in ((1, "on its side"), (3, "on its side"), (2, "upside down")):
                 turned = self._search(np.ascontiguousarray(np.rot90(small, turns)))
                 if turned and turned[0].score > best:
-                    raise NoKnee(f"no upright knee: it seems to be {pose}; turn the picture")
+                    raise NotUpright(f"no upright knee: it seems to be {pose}; turn the picture")
         if not knees:
             raise NoKnee("no knee: this does not look like a frontal knee radiograph")
         if len(knees) > 2:

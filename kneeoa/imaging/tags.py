@@ -1,11 +1,14 @@
 """What a film says of itself, and which of its two knees is whose."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-from kneeoa.imaging.files import has_picture_suffix
+from kneeoa.errors import UserError
+from kneeoa.imaging.content import is_page
+from kneeoa.imaging.files import is_dicom
+from kneeoa.imaging.images import ImageError, read_image
 
 # What the user can tell kneeoa not to believe.
 TagKind = Literal["view", "side", "patient"]
@@ -25,15 +28,57 @@ class Tags:
     unusable: str = ""  # why this is not a frontal knee radiograph
     document: bool = False  # a report, a dose page or the like, which nobody meant to be graded
     right_knee_on: str = ""  # the place of the patient's right knee in a film of both
+    evidence: str = ""  # the keyword of the tag that makes it unusable
+
+
+def tag_kinds(given: str | Iterable[str] | None) -> tuple[TagKind, ...]:
+    """Checks what the user asks to ignore: names, each of which may be a list with commas."""
+    lists = [given] if isinstance(given, str) else given or ()
+    names = {name for item in lists for name in str(item).lower().replace(",", " ").split()}
+    if unknown := sorted(names.difference(kinds := get_args(TagKind))):
+        raise UserError(f"Cannot ignore tags of kind {unknown[0]}. Use any of {', '.join(kinds)}.")
+    return tuple(kind for kind in kinds if kind in names)
+
+
+def _shows_page(path: Path) -> bool:
+    try:
+        return is_page(read_image(path))
+    except ImageError:
+        return False
 
 
 def tags_of(path: Path, ignore: Collection[TagKind] = ()) -> Tags | None:
-    """None for a file without tags."""
-    if has_picture_suffix(path):
+    """None for a picture or a damaged file; `read_image` says what is wrong with that."""
+    try:
+        if not is_dicom(path):
+            return None
+    except OSError:
         return None
-    from kneeoa.imaging.dicom import read_tags  # pydicom is slow to import.
+    from kneeoa.imaging import header, subject  # pydicom is slow to import.
 
-    return read_tags(path)
+    try:
+        film = header.open_dicom(path)
+    except Exception:  # pydicom raises many types on damaged files.
+        return None
+    unusable, evidence = subject.document(film, believe_text="view" not in ignore)
+    if not unusable and "Rows" not in film:
+        return None
+    if not unusable and subject.may_be_page(film) and _shows_page(path):
+        unusable = subject.PAGE
+    if not (document := bool(unusable)) and "view" not in ignore:
+        unusable, evidence = subject.objection(film)
+    # Rows that run towards the patient's left start at the right knee.
+    right_knee_on = {"L": "left", "R": "right"}.get(header.orientation(film)[1], "")
+    return Tags(
+        "" if "patient" in ignore else header.text(film, "PatientID"),
+        "" if "side" in ignore else subject.side(film),
+        header.text(film, "AccessionNumber"),
+        header.text(film, "StudyDate"),
+        unusable,
+        document,
+        "" if "side" in ignore else right_knee_on,
+        evidence,
+    )
 
 
 def side_at(place: str, tags: Tags) -> str:

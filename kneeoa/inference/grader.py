@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from kneeoa.errors import UserError
 from kneeoa.imaging.boxes import Box, Knee
 from kneeoa.imaging.files import is_image, walk
-from kneeoa.imaging.images import ImageError, read_image
-from kneeoa.imaging.locator import shipped_locator
+from kneeoa.imaging.images import ImageError, read_image, read_with_layout
+from kneeoa.imaging.locator import NotUpright, shipped_locator
 from kneeoa.imaging.preprocessing import Preprocessing
-from kneeoa.imaging.tags import PLACES, TagKind, Tags, side_at, tags_of
+from kneeoa.imaging.tags import PLACES, TagKind, Tags, side_at, tag_kinds, tags_of
 from kneeoa.inference.model import BATCH, Model, Precision
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
 from kneeoa.parallel import threaded
@@ -24,6 +24,10 @@ from kneeoa.tasks import load_task
 
 Watcher = Callable[[Path, NDArray[np.float32]], None]
 _MISSED = "no knee: what this half of the picture shows was not recognised as a frontal knee"
+_MISTURNED = (
+    "no upright knee: not once it is turned as its DICOM orientation tag says; "
+    "if that is wrong, use --ignore-tags side"
+)
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,10 @@ class Grade:
     """One knee's result. `status` is `ok`, or says why there is no prediction.
 
     Attributes:
-        place: `left` or `right` in a picture of two knees; otherwise empty.
+        place: `left` or `right` in an upright picture of two knees; otherwise empty.
         side: The patient's `L` or `R`, where the file's tags say so.
-        box: Left, top, right and bottom of what was graded, in the picture's pixels.
+        box: Left, top, right and bottom of what was graded, in the file's own pixels.
+        located: The locator's finding, in the pixels of `Grader.image`.
     """
 
     path: Path
@@ -63,6 +68,15 @@ def find_images(paths: Iterable[str | Path]) -> list[Path]:
     return found
 
 
+def _refusal(tags: Tags) -> str:
+    if tags.document:
+        return f"skipped: {tags.unusable}"
+    return (
+        f"{tags.unusable}: the DICOM tag {tags.evidence} says so; "
+        "if it is wrong, use --ignore-tags view"
+    )
+
+
 def _by_place(found: Sequence[Knee | None], tags: Tags) -> dict[str, Knee | None]:
     """A lone knee in what seems a film of both leaves the other place empty."""
     lone = found[0] if len(found) == 1 else None
@@ -86,6 +100,7 @@ class Grader:
         precision: `fp32`, or `bf16` or `int8` for speed.
         locate: Whether to find and frame the knees first. The default is the models' own way.
         mirror: Whether to grade the mirror image too. The default is each model's own way.
+        ignore_tags: The DICOM tags not to believe: any of `view`, `side` and `patient`.
     """
 
     def __init__(
@@ -96,9 +111,10 @@ class Grader:
         precision: Precision = "fp32",
         locate: bool | None = None,
         mirror: bool | None = None,
-        ignore_tags: Collection[TagKind] = (),
+        ignore_tags: str | Collection[TagKind] = (),
     ):
-        self._ignore_tags = ignore_tags
+        self._ignore_tags = tag_kinds(ignore_tags)
+        self._turn = "side" not in self._ignore_tags
         if precision not in get_args(Precision):
             raise UserError(f"There is no precision {precision}. Use one of {get_args(Precision)}.")
         bundles = [load_bundle(Path(model)) for model in models or [SHIPPED_MODEL]]
@@ -117,9 +133,10 @@ class Grader:
     def _prepare(self, path: Path, watch: Watcher) -> list[tuple[Grade, list[NDArray[np.uint8]]]]:
         """Each knee, with its square for each model."""
         if (tags := tags_of(path, self._ignore_tags) or Tags()).unusable:
-            return [(Grade(path, f"{tags.unusable}: only frontal knee radiographs are graded"), [])]
+            return [(Grade(path, _refusal(tags)), [])]
         try:
-            watch(path, image := read_image(path))
+            image, layout = read_with_layout(path, self._turn)
+            watch(path, image)
             ways = [model.preprocessing for model in self.models]
             found: Sequence[Knee | None] = [None]
             if self._locator and any(how.needs_locator(image) for how in ways):
@@ -130,11 +147,12 @@ class Grader:
                 if place and not knee:
                     knees.append((Grade(path, _MISSED, place=place, side=side), []))
                     continue
-                box = (knee.frame if knee else Box.of(image)).within(image)
+                box = layout.stored((knee.frame if knee else Box.of(image)).within(image))
                 grade = Grade(path, "ok", place=place, side=side, box=box, located=knee)
                 knees.append((grade, [_square(image, grade, how) for how in ways]))
         except ImageError as error:
-            return [(Grade(path, str(error)), [])]
+            mistagged = isinstance(error, NotUpright) and layout.turns
+            return [(Grade(path, _MISTURNED if mistagged else str(error)), [])]
         return knees
 
     def stream(self, files: Sequence[Path], watch: Watcher = lambda *_: None) -> Iterator[Grade]:
@@ -162,6 +180,10 @@ class Grader:
         lists = ([item] if isinstance(item, str | os.PathLike) else item for item in paths)
         return list(self.stream(find_images(chain.from_iterable(lists))))
 
+    def image(self, grade: Grade) -> NDArray[np.float32]:
+        """The whole picture as it was searched: upright, with square pixels and no padding."""
+        return read_image(grade.path, self._turn)
+
     def square(self, grade: Grade) -> NDArray[np.uint8]:
         """A graded knee as the first model got it. As float32, it is the ONNX export's input."""
-        return _square(read_image(grade.path), grade, self.models[0].preprocessing)
+        return _square(self.image(grade), grade, self.models[0].preprocessing)
