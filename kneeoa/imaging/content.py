@@ -16,45 +16,82 @@ def thinned(image: NDArray[Any], side: int = 128) -> NDArray[Any]:
     return np.ascontiguousarray(image[::step, ::step])
 
 
+def union(*masks: Mask | None) -> Mask | None:
+    given = [mask for mask in masks if mask is not None]
+    return np.logical_or.reduce(given) if given else None
+
+
 def _is_flat(image: Image, side: int) -> Mask:
     square = np.ones((side, side), np.uint8)
     return np.asarray(cv2.morphologyEx(image, cv2.MORPH_GRADIENT, square) == 0)
 
 
+def _grown(mask: Mask, side: int) -> Mask:
+    return np.asarray(cv2.dilate(mask.astype(np.uint8), np.ones((side, side), np.uint8)) > 0)
+
+
 def _own_range(sample: Image) -> tuple[float, float] | None:
     """The greys of what has texture. A median drops hot pixels, and what is drawn is flat."""
-    smooth = cv2.medianBlur(sample, 3).astype(np.float32, copy=False)
-    middle = np.median(smooth)
-    ends = middle + 0.98 * (np.array([smooth.min(), smooth.max()]) - middle)
-    drawn = _is_flat(smooth, 3) | (smooth <= ends[0]) | (smooth >= ends[1])
-    # The soft edge of a letter has every grey.
-    own = smooth[cv2.dilate(drawn.astype(np.uint8), np.ones((5, 5), np.uint8)) == 0]
+    if (flat := _is_flat(sample, 3)).all():
+        return None
+    middle = np.median(sample[~flat])
+    ends = middle + 0.98 * (np.array([sample.min(), sample.max()]) - middle)
+    # The soft edge of a letter has every grey, so what borders on these goes too.
+    drawn = _grown(flat, 5) | _grown((sample <= ends[0]) | (sample >= ends[1]), 3)
+    own = cv2.medianBlur(sample, 5)[~drawn]
     if own.size < max(100, sample.size / 100):
         return None
     low, high = np.percentile(own, [0.1, 99.9])
     return float(low), float(high)
 
 
-def without_outliers(image: Image) -> tuple[Image, Mask | None]:
-    """Mends pixels that lie further outside the radiograph's grey range than that range is wide.
+def _specks(image: Image, sample: Image, end: float, span: float) -> Mask | None:
+    """Hot or dead pixels within the grey range, which show by being many, alone and at its end."""
+    ring = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.uint8)
 
-    A hot or dead pixel takes its neighbours' value, and a marker becomes as white as bone, as it is
-    in an 8-bit picture. Also returns which pixels these were, if any.
+    def alone(picture: Image) -> int:
+        away = np.abs(picture - end)
+        return np.count_nonzero((away == 0) & (cv2.erode(away, ring) > span / 4))
+
+    if alone(sample) < 2 or alone(image) < max(16, image.size / 20_000):
+        return None
+    at_end = image == end
+    return np.asarray(at_end & (cv2.filter2D(at_end.astype(np.uint8), -1, ring) < 3))
+
+
+def _filled(image: Image, far: Mask, low: float, high: float) -> Image:
+    """Specks and strokes take the greys round them. An area may be metal, so is only clipped."""
+    stroke = max(3, min(image.shape) // 25) | 1
+    areas = cv2.morphologyEx(far.astype(np.uint8), cv2.MORPH_OPEN, np.ones((stroke, stroke), "u1"))
+    filled, open_ = np.where(far, image.clip(low, high), image), far & (areas == 0)
+    known, weights, side = np.where(far, 0, image), (~far).astype(np.float32), 3
+    while open_.any() and side < 4 * stroke:
+        total, weight = (cv2.blur(picture, (side, side)) for picture in (known, weights))
+        now = open_ & (weight > 0.2)
+        filled[now], open_, side = total[now] / weight[now], open_ & ~now, 2 * side - 1
+    return filled
+
+
+def without_outliers(image: Image) -> tuple[Image, Mask | None]:
+    """Mends specks, and what lies further outside the radiograph's grey range than that is wide.
+
+    Also returns which pixels these were, if any.
     """
     sample = thinned(image)
-    if not (own := _own_range(sample)):
+    own = _own_range(sample)
+    if not own or not (span := own[1] - own[0]):
         return image, None
-    (low, high), least, most = own, image.min(), image.max()
-    span = high - low
-    floor = low - span / 4 if low - least > span else least
-    ceiling = high + span / 4 if most - high > span else most
-    if not span or (floor, ceiling) == (least, most):
-        return image, None
+    (low, high), (least, most, *_) = own, cv2.minMaxLoc(image)
     # An 8-bit picture that was saved with more bits must stay the same picture.
     if most - least < 1.5 * 255 * np.median(np.diff(np.unique(sample))):
         return image, None
-    far = (image < floor) | (image > ceiling)
-    return np.where(far, cv2.medianBlur(image, 3).clip(low, high), image), far
+    found = [
+        image < low - span / 4 if low - least > span else _specks(image, sample, least, span),
+        image > high + span / 4 if most - high > span else _specks(image, sample, most, span),
+    ]
+    if (far := union(*found)) is None:
+        return image, None
+    return _filled(image, far, low, high), far
 
 
 def is_page(image: Image) -> bool:

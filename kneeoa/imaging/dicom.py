@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, FileDataset, uid
 from pydicom.pixels.processing import apply_color_lut
 
-from kneeoa.imaging.content import Image, Mask
+from kneeoa.imaging.content import Image, Mask, union
 from kneeoa.imaging.greys import displayed
 from kneeoa.imaging.header import numbers, values
 from kneeoa.imaging.layout import pixel_aspect
@@ -44,7 +44,8 @@ def _stored(film: FileDataset) -> NDArray[Any]:
 
 def _padding(stored: NDArray[Any], film: Dataset) -> Mask | None:
     """Padding reaches the picture's edge. Metal in the middle may merely have its value."""
-    if not (ends := numbers(film, "PixelPaddingValue")[:1]) or stored.dtype.kind == "f":
+    ends = numbers(film, "PixelPaddingValue")[:1]
+    if not ends or stored.ndim == 3 or stored.dtype.kind == "f":
         return None
     ends += numbers(film, "PixelPaddingRangeLimit")[:1]
     # Files often write a signed value as unsigned, or the reverse, and with the unused bits set.
@@ -86,13 +87,10 @@ def _shuttered(film: Dataset) -> list[Mask]:
     return hidden
 
 
-def read_pixels(film: FileDataset) -> tuple[Image, Mask | None]:
+def read_pixels(film: FileDataset) -> tuple[Image, Mask, union | None]:
     """The film as a viewer shows it, and where it is black for padding or a shutter."""
     stored = _stored(film)
-    hidden = _shuttered(film)
-    if stored.ndim == 2 and (padding := _padding(stored, film)) is not None:
-        hidden.append(padding)
-    outside = np.logical_or.reduce(hidden) if hidden else None
+    outside = union(_padding(stored, film), *_shuttered(film))
     if film.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, film)
     if stored.ndim == 3:

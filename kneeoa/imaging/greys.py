@@ -18,7 +18,7 @@ from kneeoa.imaging.header import numbers, text, values
 
 Levels = NDArray[np.float64]
 # The shares of a film's detail that a window may flatten: to white, which is bone, and in all.
-_MOST_WHITE, _MOST_FLAT = 1 / 3, 0.6
+_MOST_WHITE, _MOST_FLAT = 1 / 3, 0.45
 
 
 class _Curve(NamedTuple):
@@ -96,6 +96,8 @@ def _detail(levels: Levels) -> Levels:
 
 def _suits(voi: _Curve, levels: Levels, detail: Levels, inverted: bool) -> bool:
     """A window that outlived a change of the pixels, or came from another film, hides the bone."""
+    if min(levels.shape) < 8:  # Too little to judge by.
+        return True
     shown, ends = voi.apply(levels), voi.apply(np.array([-1e18, 1e18]))
     black, white = (
         detail[np.abs(shown - end) <= 1e-3 * np.ptp(ends)].sum()
@@ -131,6 +133,6 @@ def displayed(stored: NDArray[Any], film: Dataset, outside: Mask | None) -> NDAr
     if stored.itemsize > 2:
         return show(stored)
     # A film has millions of pixels but few distinct values, so each value is mapped once.
-    unsigned = np.dtype(f"{stored.dtype.byteorder}u{stored.itemsize}".lstrip("|"))
+    unsigned = f"u{stored.itemsize}"
     every_value = np.arange(256**stored.itemsize).astype(unsigned).view(stored.dtype)
-    return np.asarray(show(every_value)[stored.view(unsigned)])
+    return np.asarray(cv2.LUT(stored.view(unsigned), show(every_value)), np.float32)

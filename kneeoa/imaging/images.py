@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from kneeoa.errors import UserError
-from kneeoa.imaging.content import Mask, without_outliers
+from kneeoa.imaging.content import Mask, union, without_outliers
 from kneeoa.imaging.files import is_dicom
 from kneeoa.imaging.layout import Layout, pixel_aspect
 
@@ -140,9 +140,8 @@ def read_with_layout(path: Path, turn: bool = True) -> tuple[NDArray[np.float32]
         image, far = without_outliers(image)
     left, top, (height, width) = 0, 0, image.shape
     # Without a border of padding, the locator frames the film as it would have before it got one.
-    if blank := [mask for mask in (outside, far) if mask is not None]:
-        shown = ~np.logical_or.reduce(blank)
-        left, top, width, height = cv2.boundingRect(shown.astype(np.uint8))
+    if (blank := union(outside, far)) is not None and not blank.all():
+        left, top, width, height = cv2.boundingRect((~blank).astype(np.uint8))
     layout = Layout((left, top, left + width, top + height), aspect, turns * turn)
     _check_size(*layout.size)
     return layout.upright(image), layout

@@ -49,7 +49,7 @@ def lossless_forms(grey, bits, folder):
     write_dicom(folder / "rescaled.dcm", top - deep, bits=bits, **rescale)
     window = {"WindowCenter": [(top + 1) / 2, 5], "WindowWidth": [top + 1, 2]}
     write_dicom(folder / "window.dcm", deep, bits=bits, **window)
-    for syntax in (uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless):
+    for syntax in (uid.RLELossless, uid.JPEG2000Lossless):
         write_dicom(folder / syntax, deep, bits=bits, syntax=syntax)
 
 
@@ -64,7 +64,7 @@ def test_lossless_forms_get_the_same_grade(run, tmp_path_factory, seed, grade, b
     located = np.array([found.probabilities for found in Grader(run).grade(folder)])
     assert np.ptp(located, axis=0).max() < 0.03
     grades = Grader(run, locate=False).grade(folder)
-    assert len(grades) == 25
+    assert len(grades) == 24
     reference = next(found for found in grades if found.path.name == "grey.png")
     for found in grades:
         assert (found.status, found.prediction) == ("ok", reference.prediction), found
@@ -124,3 +124,17 @@ def test_damaged_files(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(ImageError, match="unreadable"):
             read_image(path)
+
+
+def test_jpeg_ls(tmp_path):
+    pytest.importorskip("jpeg_ls")
+    path = write_dicom(tmp_path / "a", knee(), syntax=uid.JPEGLSLossless)
+    assert np.array_equal(read_image(path), knee())
+
+
+def test_two_radiographs_in_a_tiff_are_refused(tmp_path):
+    Image.fromarray(knee()).save(
+        tmp_path / "a.tif", append_images=[Image.fromarray(knee(1, 2, 99))]
+    )
+    with pytest.raises(ImageError, match="2 frames"):
+        read_image(tmp_path / "a.tif")
