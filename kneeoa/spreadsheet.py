@@ -1,12 +1,12 @@
-"""CSV output in which text stays text when a spreadsheet opens it."""
+"""CSV output in which text stays text, with its accents, when a spreadsheet opens it."""
 
-import codecs
 import csv
+import io
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from kneeoa.storage import replacing
 
@@ -24,41 +24,54 @@ def _restored(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _row_writer(file: BinaryIO, synthetic: bool) -> Callable[[Row], None]:
-    """Text that would run as a formula gets a leading `'`."""
-    writer = csv.writer(codecs.getwriter("utf-8")(file, "surrogateescape"))
-    mark = {"synthetic": True} if synthetic else {}
+def _encoder(synthetic: bool, bom: bool = True) -> Callable[[Row], bytes]:
+    """Gives each row's bytes, the first with the header. Formulas get a leading `'`."""
+    mark, begun = {"synthetic": True} if synthetic else {}, False
 
-    def write(row: Row) -> None:
-        marked = {**row, **mark}
-        if not file.tell():
+    def encode(row: Row) -> bytes:
+        nonlocal begun
+        marked, writer = {**row, **mark}, csv.writer(text := io.StringIO())
+        if not begun:
+            text.write("\N{BYTE ORDER MARK}" * bom)  # Without it, Excel garbles accents.
             writer.writerow(map(_protected, marked))
+        begun = True
         writer.writerow(map(_protected, marked.values()))
+        return text.getvalue().encode(errors="surrogateescape")
 
-    return write
+    return encode
 
 
-def write_csv(path: Path, rows: Iterable[Row], synthetic: bool = False) -> None:
+def write_csv(path: Path, rows: Iterable[Row], synthetic: bool = False, bom: bool = True) -> None:
     """Writes rows that share their keys: all of them, or none."""
     with replacing(path) as file:
-        write = _row_writer(file, synthetic)
-        for row in rows:
-            write(row)
+        file.writelines(map(_encoder(synthetic, bom), rows))
 
 
 @contextmanager
 def growing_csv(path: Path, synthetic: bool = False) -> Iterator[Callable[[Row], None]]:
-    """Yields a function that writes one row to disk, into a file that only its owner can read."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        path.chmod(0o600)
-        buffer = _row_writer(file, synthetic)
+    """Yields a function that adds a row to a new file, which only its owner can read.
+
+    However the block ends, the file holds whole rows only. Without any, it is removed.
+    """
+    encode, whole = _encoder(synthetic), 0
+    path.touch(0o600, exist_ok=False)
+    with path.open("wb", buffering=0) as file:
 
         def write(row: Row) -> None:
-            buffer(row)
-            file.flush()
+            nonlocal whole
+            rest = encode(row)
+            while rest:  # A disk that fills up takes a part, and then raises.
+                rest = rest[file.write(rest) :]
+            whole = file.tell()
 
-        yield write
+        try:
+            yield write
+            os.fsync(file.fileno())
+        finally:
+            file.truncate(whole)
+            file.close()
+            if not whole:
+                path.unlink()
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

@@ -22,7 +22,7 @@ PARTIAL = ".partial"
 
 
 def private_folder(path: Path) -> Path:
-    """Makes a folder that git ignores and only its owner can read."""
+    """Makes a folder of kneeoa's own, which git ignores and only its owner can read."""
     path.mkdir(parents=True, exist_ok=True)
     path.chmod(0o700)
     if not (path / ".gitignore").exists():
@@ -33,17 +33,6 @@ def private_folder(path: Path) -> Path:
 def marker(folder: Path, command: str) -> Path:
     """The file by which a folder is known to hold a command's results."""
     return folder / f".kneeoa-{command}"
-
-
-def output_folder(path: Path, command: str, flag: str = "--out") -> Path:
-    """A private folder for a command's results: new, empty, or one that it has filled before."""
-    if path.exists() and not path.is_dir():
-        raise UserError(f"{path} is a file. Name a folder with {flag}.")
-    if path.exists() and not marker(path, command).exists() and any(path.iterdir()):
-        raise UserError(f"{path} already holds other files. Name a new folder with {flag}.")
-    private_folder(path)
-    marker(path, command).touch()
-    return path
 
 
 def require_replaceable(out: Path, start: bytes, kind: str) -> None:

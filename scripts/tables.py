@@ -7,7 +7,7 @@ from typing import Any
 
 from timing import ROOT
 
-from kneeoa.evaluation.results import shown
+from kneeoa.reports.scores import shown
 from kneeoa.spreadsheet import read_csv, write_csv
 
 RESULTS = ROOT / "results"

@@ -1,6 +1,6 @@
-"""Scored images, and the files and the table that a run and `kneeoa evaluate` make of them."""
+"""Scored images, and the file of predictions that holds them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kneeoa.data.records import SPLITS, Record
+from kneeoa.data.records import Record
 from kneeoa.evaluation.intervals import Samples, interval, resample
 from kneeoa.evaluation.metrics import HEADLINE, baseline, score
-from kneeoa.runs.stored import PREDICTIONS_FILE
 from kneeoa.spreadsheet import read_csv, write_csv
 from kneeoa.tasks import Task
-from kneeoa.terminal import print_table
+
+PREDICTIONS_FILE = "predictions.csv"
 
 
 @dataclass(frozen=True)
@@ -54,21 +54,23 @@ class Scored:
         return {**found, "intervals": intervals, "baseline": baseline(self.labels, names)}
 
 
-def write_predictions(folder: Path, parts: dict[str, Scored], synthetic: bool) -> None:
-    rows = (
-        {
-            "path": record.path,
-            "split": split,
-            "patient": record.patient,
-            "label": part.task.label(record.grade),
-            "prediction": "" if np.isnan(row[0]) else int(row.argmax()),
-            **{f"p_{i}": "" if np.isnan(p) else f"{p:.8g}" for i, p in enumerate(row)},
-            "side": record.side,
-        }
-        for split, part in parts.items()
-        for record, row in zip(part.records, part.probabilities, strict=True)
-    )
-    write_csv(folder / PREDICTIONS_FILE, rows, synthetic)
+def prediction_rows(parts: dict[str, Scored]) -> Iterator[dict[str, Any]]:
+    for split, part in parts.items():
+        for record, row in zip(part.records, part.probabilities, strict=True):
+            graded = np.isfinite(row[0])
+            yield {
+                "path": record.path,
+                "split": split,
+                "patient": record.patient,
+                "label": part.task.label(record.grade),
+                "prediction": int(row.argmax()) if graded else None,
+                **{f"p_{i}": float(f"{p:.8g}") if graded else None for i, p in enumerate(row)},
+                "side": record.side,
+            }
+
+
+def write_predictions(folder: Path, parts: dict[str, Scored], synthetic: bool = False) -> None:
+    write_csv(folder / PREDICTIONS_FILE, prediction_rows(parts), synthetic)
 
 
 def read_predictions(folder: Path, task: Task) -> dict[str, Scored]:
@@ -85,30 +87,3 @@ def read_predictions(folder: Path, task: Task) -> dict[str, Scored]:
         values = [[float(row[f"p_{i}"] or "nan") for i in range(len(task.classes))] for row in own]
         parts[split] = Scored(task, records, np.array(values))
     return parts
-
-
-def shown(value: float | None, bounds: Sequence[float] | None = None) -> str:
-    """A metric to three places, with its interval in brackets."""
-    if value is None:
-        return "n/a"
-    return f"{value:.3f}" + (f" [{bounds[0]:.3f}, {bounds[1]:.3f}]" if bounds else "")
-
-
-def metric_table(metrics: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """Header and rows: each scored split with 95% intervals, and the last one's baseline."""
-    parts = {split: metrics[split] for split in SPLITS if metrics.get(split)}
-    last = [*parts.values()][-1]["baseline"]
-    header = ["metric", *(f"{split} (n={part['n']})" for split, part in parts.items())]
-    rows = [
-        [title, *(shown(p[name], p["intervals"][name]) for p in parts.values()), shown(last[name])]
-        for name, title in HEADLINE.items()
-    ]
-    # Runs from before the locator have no such count.
-    refused = [str(part.get("turned_away", 0)) for part in parts.values()]
-    rows.append(["turned away (wrong in accuracy)", *refused, ""])
-    return [*header, f"always {last['class']}"], rows
-
-
-def print_metrics(metrics: dict[str, Any]) -> None:
-    mark = ", synthetic data" if metrics["synthetic"] else ""
-    print_table(f"Task {metrics['task']}{mark} [95% intervals]", *metric_table(metrics))

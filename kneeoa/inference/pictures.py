@@ -1,16 +1,19 @@
 """`predict --heatmaps`: a picture a knee, with its box, grade, probabilities and Grad-CAM."""
 
+import hashlib
+import io
 import re
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from kneeoa.imaging.boxes import resized
+from kneeoa.imaging.boxes import Box, resized
 from kneeoa.imaging.images import read_image
 from kneeoa.inference.grader import Grade, Grader
 from kneeoa.inference.heatmaps import grad_cam, overlay
-from kneeoa.storage import marker, output_folder
+from kneeoa.outputs import collecting_folder, numbered
+from kneeoa.storage import write_bytes
 
 _PANEL, _MARGIN, _TITLE, _BAR = 448, 12, 52, 24
 _INK, _DIM, _ACCENT = "white", "#8a8f98", "#ffb000"
@@ -23,7 +26,9 @@ def _film(grade: Grade) -> Image.Image:
     small = resized(image, *(max(1, round(length * scale)) for length in image.shape[::-1]))
     levels = np.interp(small, np.percentile(small, [0.2, 99.8]), [0, 255])
     film = Image.fromarray(levels.astype(np.uint8)).convert("RGB")
-    left, top, right, bottom = (edge * scale for edge in grade.box)
+    # `grade.box` is in the file's own pixels, which may be turned or not square.
+    box = (grade.located.frame if grade.located else Box.of(image)).within(image)
+    left, top, right, bottom = (edge * scale for edge in box)
     corners = (left, top, max(left, right - 1), max(top, bottom - 1))
     ImageDraw.Draw(film).rectangle(corners, outline=_ACCENT, width=2)
     return film
@@ -62,20 +67,20 @@ def draw(grader: Grader, grade: Grade) -> Image.Image:
 
 
 class PictureFolder:
-    """Holds the pictures of one grades file, each named after its row and its image."""
+    """Holds the pictures of any number of grades files. None is ever replaced or removed."""
 
     def __init__(self, path: Path, grader: Grader):
-        self.path, self.grader = output_folder(path, "heatmaps", "--heatmaps"), grader
-        self._written = marker(path, "heatmaps")  # It lists the pictures that may be replaced.
-        earlier = set(self._written.read_text("utf-8").splitlines())
-        for stale in [file for file in path.iterdir() if file.name in earlier]:
-            stale.unlink()
-        self._written.write_bytes(b"")
+        collecting_folder(path, "heatmaps", "--heatmaps")
+        self.path, self.grader = path, grader
 
     def save(self, row: int, grade: Grade) -> str:
-        stem = re.sub(r"[^\w.-]", "_", grade.path.stem)[:50]
-        name = "-".join(filter(None, [f"{row:05d}", stem, grade.place])) + ".png"
-        with self._written.open("a", encoding="utf-8") as names:
-            print(name, file=names)
-        draw(self.grader, grade).save(self.path / name, compress_level=1)
-        return name
+        """Returns its name. That ends in a checksum, so it never comes to mean another picture."""
+        draw(self.grader, grade).save(buffer := io.BytesIO(), "PNG", compress_level=1)
+        content, stem = buffer.getvalue(), re.sub(r"[^\w.-]", "_", grade.path.stem)[:50]
+        parts = [f"{row:05d}", stem, grade.place, hashlib.sha256(content).hexdigest()[:12]]
+        names = numbered(self.path / f"{'-'.join(filter(None, parts))}.png")
+        # The user may have drawn on an earlier copy.
+        path = next(name for name in names if not name.exists() or name.read_bytes() == content)
+        if not path.exists():
+            write_bytes(path, content)
+        return path.name

@@ -1,26 +1,31 @@
-"""`kneeoa predict`: images to grades.csv."""
+"""Images to a grades file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
 from kneeoa.errors import UserError, listing
 from kneeoa.inference.grader import Grade, Grader, find_images
-from kneeoa.spreadsheet import growing_csv
-from kneeoa.storage import require_replaceable
+from kneeoa.outputs import OutputFile, free_name
+from kneeoa.spreadsheet import Row, growing_csv
+from kneeoa.storage import checksum
 from kneeoa.terminal import progress
 
 _EDGES = ("box_left", "box_top", "box_right", "box_bottom")
-_FEW = 5
-_CROP_IT = (
-    "\nTo grade a frontal knee that was not recognised, crop it to a square a little wider than "
-    "the bones, and pass --no-locate."
-)
 
 
-def _name(grade: Grade) -> str:
-    notes = [grade.place and f"{grade.place} in the picture", grade.side and f"side {grade.side}"]
-    return f"{grade.path} ({', '.join(filter(None, notes))})" if any(notes) else str(grade.path)
+@dataclass
+class Tally:
+    """`images` counts the files that were not skipped, and `knees` the grades."""
+
+    synthetic: bool
+    images: int = 0
+    knees: int = 0
+    skipped: int = 0
+    failures: list[Grade] = field(default_factory=list)
+    grades: list[Grade] = field(default_factory=list)
 
 
 def _row(grade: Grade, classes: int) -> dict[str, object]:
@@ -37,44 +42,66 @@ def _row(grade: Grade, classes: int) -> dict[str, object]:
     }
 
 
+@contextmanager
+def _grades_file(output: OutputFile, synthetic: bool) -> Iterator[Callable[[Row], None]]:
+    """Yields a function that adds a row. The rows so far are in a copy that outlives a kill."""
+    with output.writing() as staged:
+        copy = free_name(output.path.with_stem(f"{output.path.stem}.unfinished"))
+        try:
+            with growing_csv(copy, synthetic) as keep, growing_csv(staged, synthetic) as add:
+
+                def write(row: Row) -> None:
+                    keep(row)
+                    add(row)
+
+                yield write
+        except BaseException as error:
+            if copy.exists():
+                error.add_note(f"{output.path} is not written. The finished rows are in {copy}.")
+            raise
+        whole = checksum(staged)
+    with suppress(OSError):  # The user may have moved it, or have it open.
+        if checksum(copy) == whole:
+            copy.unlink()
+
+
 def predict(
-    paths: Sequence[Path], load: Callable[[], Grader], out: Path, heatmaps: Path | None
-) -> None:
-    """Writes a row for every knee as it comes, then raises UserError if some rows hold no grade."""
-    require_replaceable(out, b"path,prediction,class,", "a grades file")
+    paths: Sequence[Path], load: Callable[[], Grader], out: Path, heatmaps: Path | None, keep: int
+) -> Tally:
+    """Writes a row for every knee. The tally holds the grades if there are at most `keep` files."""
     if out.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise UserError(f"The grades are written as CSV. Use --out {out.with_suffix('.csv')}.")
-    files, pictures = find_images(paths), None
-    if out.exists() and not any(file.exists() for file in files):
+    output, files, pictures = OutputFile(out), find_images(paths), None
+    if output.path.exists() and not any(file.exists() for file in files):
         raise UserError(f"These are missing, so {out} is left as it is:{listing(files)}")
-    grader, failures, knees, refused = load(), [], 0, 0
+    grader = load()
     if heatmaps:
         from kneeoa.inference.pictures import PictureFolder
 
+        heatmaps = heatmaps.expanduser()
         if any(path.expanduser().resolve().is_relative_to(heatmaps.resolve()) for path in paths):
             raise UserError(f"{heatmaps} holds the images to grade. Name another --heatmaps.")
         pictures = PictureFolder(heatmaps, grader)
-    with growing_csv(out, grader.synthetic) as write, progress("Grading", len(files)) as bar:
-        try:
-            for number, grade in enumerate(grader.stream(files), 1):
-                row, graded = _row(grade, len(grader.task.classes)), grade.prediction is not None
-                if pictures:
-                    row["heatmap"] = pictures.save(number, grade) if graded else ""
-                write(row)
-                knees += graded
-                bar.update(grade.place != "left")
-                if not graded:
-                    failures.append(f"{_name(grade)}: {grade.status}")
-                    refused += not grade.place
-                elif len(files) <= _FEW:
-                    print(f"{_name(grade)}: {grade.name}, {max(grade.probabilities):.0%}")
-        except BaseException as error:
-            error.add_note(f"{out} is incomplete: it covers {bar.n} of {len(files)} images.")
-            raise
-    done = len(files) - refused
-    counted = f" ({knees} knees)" if knees > done else ""
-    mark = " by a model trained on synthetic phantoms" if grader.synthetic else ""
-    print(f"Graded {done} of {len(files)} images{counted}{mark}: {out}")
-    if failures:
-        hint = _CROP_IT * any(": no knee: " in failure for failure in failures)
-        raise UserError(f"These got no grade; the status column says why:{listing(failures)}{hint}")
+    tally = Tally(grader.synthetic)
+    with _grades_file(output, grader.synthetic) as write, progress("Grading", len(files)) as bar:
+        for grade in grader.stream(files):
+            bar.update(grade.place != "left")
+            if grade.skipped:
+                tally.skipped += 1
+                continue
+            row, graded = _row(grade, len(grader.task.classes)), grade.prediction is not None
+            if pictures:
+                number = tally.knees + len(tally.failures) + 1
+                row["heatmap"] = pictures.save(number, grade) if graded else ""
+            write(row)
+            tally.knees += graded
+            if not graded:
+                tally.failures.append(grade)
+            elif len(files) <= keep:
+                tally.grades.append(grade)
+        tally.images = len(files) - tally.skipped
+        if not tally.images:
+            raise UserError(
+                f"There is nothing to grade, only reports, dose pages or the like:{listing(files)}"
+            )
+    return tally

@@ -1,25 +1,35 @@
-"""`kneeoa audit`: the counts, the findings and a contact sheet."""
+"""The audit's files: the findings, a contact sheet and the films of two knees."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from kneeoa.data.counts import count_table, describe_data
-from kneeoa.data.dataset import DataSet
-from kneeoa.data.exclusions import Exclusions
+from kneeoa.data.dataset import DataSet, Finding
+from kneeoa.data.exclusions import Exclusions, is_list
 from kneeoa.data.framing import FRAMINGS, Framing, detect_framing, framed
 from kneeoa.data.options import SourceOptions, SplitOptions
-from kneeoa.data.records import SPLITS
+from kneeoa.data.records import Collection
 from kneeoa.data.sources import read_source
-from kneeoa.errors import UserError
 from kneeoa.imaging.tags import PLACES
+from kneeoa.outputs import OutputFolder, numbered
 from kneeoa.spreadsheet import write_csv
-from kneeoa.storage import output_folder, write_text
-from kneeoa.terminal import print_table
+from kneeoa.storage import replacing, write_text
 
 _FINDINGS, _SHEET, _TWO_KNEES = "findings.csv", "contact-sheet.png", "two-knees.txt"
 _ACROSS, _CAPTION = 8, 18
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`files` are by what they are for."""
+
+    dataset: DataSet
+    findings: list[Finding]
+    files: dict[str, Path]
 
 
 def _contact_sheet(audit: DataSet) -> Image.Image:
@@ -54,39 +64,41 @@ def _contact_sheet(audit: DataSet) -> Image.Image:
     return sheet
 
 
-def audit_source(
-    source: str, reading: SourceOptions, splitting: SplitOptions, framing: Framing, out: Path
-) -> None:
-    """Prints the audit, and raises UserError if training would refuse the data."""
-    collection = read_source(source, reading)
-    output_folder(out, "audit")
-    print(collection.describe(), flush=True)
-    framing = detect_framing(collection) if framing == "auto" else framing
-    print(f"Framing: {FRAMINGS[framing]}", flush=True)
-    audit = DataSet(collection, framed(framing), splitting)
-    data, findings = describe_data(collection), audit.findings()
-    origin = "generated, as training would" if audit.generated else "as given"
-    print_table(f"Splits ({origin})", *count_table(data))
-    print(f"\nPatient separation is {data['patient_separation']}.\n")
-    for finding in findings:
-        print(finding.text(20 if finding.fix else 5) if finding.items else f"{finding.title}: 0")
-    for split in SPLITS:
-        grades = data["splits"].get(split, {}).get("grades", {})
-        if absent := [name for name, count in grades.items() if not count]:
-            print(f"The {split} split has no {', '.join(absent)}.")
-
+def _write_findings(path: Path, findings: list[Finding], collection: Collection) -> None:
     listed = [(finding.title, item) for finding in findings for item in finding.items]
     listed += [(f"Left out: {why}", x) for why, items in collection.left_out.items() for x in items]
     listed = listed or [("Nothing found", "")]
-    write_csv(out / _FINDINGS, ({"finding": a, "item": b} for a, b in listed), collection.synthetic)
-    if unmatched := audit.unmatched(sided=False):
-        # What is excluded already stays on the list, which may be the one that excluded it.
-        excluded = sorted(Exclusions(reading.exclude, collection.source).entries)
-        names = [*excluded, *(record.path for record in unmatched)]
-        write_text(out / _TWO_KNEES, "".join(f"{name}\n" for name in names))
-    _contact_sheet(audit).save(out / _SHEET)
-    print(f"\nEvery item: {out / _FINDINGS}\nWhat the network will see: {out / _SHEET}", flush=True)
-    if faults := [finding.title.lower() for finding in findings if finding.items and finding.fix]:
-        raise UserError(f"The data is unfit to train on: {'; '.join(faults)}.")
-    audit.require_usable_splits()
-    print("The data is fit to train on.")
+    write_csv(path, ({"finding": a, "item": b} for a, b in listed), collection.synthetic)
+
+
+def audit(
+    source: Any,
+    reading: SourceOptions,
+    splitting: SplitOptions,
+    framing: Framing,
+    out: Path,
+    tell: Callable[[str], None],
+) -> Audit:
+    """`source` is as `read_source` takes it. `tell` hears how it is read, before the slow part."""
+    # The list of two-knee films is an input too, which the user may edit: of this call, or of runs.
+    inputs = {Path(entry).resolve() for entry in reading.exclude if is_list(entry)}
+    lists = numbered(out.expanduser().resolve() / _TWO_KNEES)
+    two_knees = next(path.name for path in lists if path not in inputs)
+    output = OutputFolder(out, "audit", [_FINDINGS, _SHEET, two_knees], lasting="two-knees*.txt")
+    collection = read_source(source, reading)
+    files = {"Every item": out / _FINDINGS, "What the network will see": out / _SHEET}
+    with output.writing() as folder:
+        tell(collection.describe())
+        framing = detect_framing(collection) if framing == "auto" else framing
+        tell(f"Framing: {FRAMINGS[framing]}")
+        dataset = DataSet(collection, framed(framing), splitting)
+        _write_findings(folder / _FINDINGS, findings := dataset.findings(), collection)
+        with replacing(folder / _SHEET) as file:
+            _contact_sheet(dataset).save(file, "PNG")
+        if unmatched := dataset.unmatched(sided=False):
+            # What is excluded already stays on the list, so that it can stand for the earlier one.
+            excluded = sorted(Exclusions(reading.exclude, collection.source).entries)
+            names = [*excluded, *(record.path for record in unmatched)]
+            write_text(folder / two_knees, "".join(f"{name}\n" for name in names))
+            files["To leave out the films of two knees, exclude"] = out / two_knees
+    return Audit(dataset, findings, files)

@@ -1,46 +1,46 @@
-"""`kneeoa evaluate`: scoring models on labelled data that they have not seen."""
+"""Scoring models on labelled data that they have not seen."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.sources import read_source
 from kneeoa.evaluation.report_options import ReportOptions
-from kneeoa.evaluation.results import print_metrics, write_predictions
+from kneeoa.evaluation.results import prediction_rows, write_predictions
 from kneeoa.evaluation.subgroups import breakdown
 from kneeoa.inference.grader import Grader
+from kneeoa.inference.model import Precision
+from kneeoa.outputs import OutputFolder
 from kneeoa.reports.cases import write_cases
 from kneeoa.reports.report import write_report
-from kneeoa.runs.scoring import score_collection
+from kneeoa.runs.scoring import Scoring, score_collection
 from kneeoa.runs.stored import METRICS_FILE
-from kneeoa.storage import output_folder, write_json
+from kneeoa.storage import write_json
 from kneeoa.terminal import log
+from kneeoa.validation import validated
 
 
-def evaluate(
-    source: str,
-    options: SourceOptions,
-    grader: Grader,
-    split: str | None,
-    report: ReportOptions,
-    out: Path,
-) -> None:
-    collection, task = read_source(source, options), grader.task
-    log.info(collection.describe())
-    collection.scale.require_answers(task, "the labels")
-    report.check(collection)
-    output_folder(out, "evaluate")
-    found = score_collection(collection, grader, split, options)
-    split, scored, grades = found.split, found.scored, found.grades
-    data, notices, bundles = found.data, found.notices, [model.bundle for model in grader.models]
-    synthetic = grader.synthetic or collection.synthetic
-    metrics = {
-        "task": task.name,
-        "classes": task.names,
-        "synthetic": synthetic,
-        "notices": notices,
-        "data": data,
-        split: scored.summary() | breakdown(scored, collection.scale, report),
-    }
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate` found.
+
+    Attributes:
+        metrics: As in metrics.json, such as `metrics["test"]["qwk"]`.
+        predictions: A dict an image, with the columns of predictions.csv. The prediction and the
+            probabilities of an image that was turned away are None.
+        folder: Where the files are, if any were asked for.
+    """
+
+    metrics: dict[str, Any] = field(repr=False)
+    predictions: list[dict[str, Any]] = field(repr=False)
+    folder: Path | None
+
+
+def _write(folder: Path, metrics: dict[str, Any], found: Scoring, grader: Grader) -> None:
     methods = [
         (
             f"Model {number}",
@@ -49,12 +49,71 @@ def evaluate(
             + "; averaged with the mirror image" * bundle.mirror
             + "; knees framed by the locator" * grader.locates,
         )
-        for number, bundle in enumerate(bundles, 1)
+        for number, bundle in enumerate((model.bundle for model in grader.models), 1)
     ]
-    write_predictions(out, {split: scored}, synthetic)
-    write_json(out / METRICS_FILE, metrics)
-    write_report(out, metrics, scored, methods=methods)
-    write_cases(out, scored, grader.models[0], lambda i: grader.square(grades[i]), synthetic)
-    print_metrics(metrics)
-    print("", *notices, f"Patient separation is {data['patient_separation']}.", sep="\n")
-    print(f"Files: {out}")
+    scored, grades, synthetic = found.scored, found.grades, metrics["synthetic"]
+    write_predictions(folder, {found.split: scored}, synthetic)
+    write_json(folder / METRICS_FILE, metrics)
+    write_report(folder, metrics, scored, methods=methods)
+    write_cases(folder, scored, grader.models[0], lambda i: grader.square(grades[i]), synthetic)
+
+
+def evaluate(
+    data: str | Path,
+    model: str | Path | Sequence[str | Path] | None = None,
+    out: str | Path | None = None,
+    split: str | None = None,
+    task: str | None = None,
+    subgroups: str | Sequence[str] = (),
+    second_reader: str | None = None,
+    *,
+    device: str = "auto",
+    precision: Precision = "fp32",
+    locate: bool | None = None,
+    mirror: bool | None = None,
+    **source_options: Any,
+) -> Evaluation:
+    """Does what `kneeoa evaluate` does, and prints nothing.
+
+    Args:
+        data: A folder or a label table.
+        model: A model folder, or several as an ensemble. The default is the shipped model.
+        out: A folder for the metrics, the predictions and the pages. The default writes none.
+        split: `train`, `val`, `test` or `all`. The default is the test split, if there is one.
+        task: The model's task, or a coarser one.
+        subgroups: Columns of the label table to report by.
+        second_reader: The column of a second reader's grades.
+        device, precision, locate, mirror: As `Grader` takes them.
+        source_options: How to read the data, such as `grade_column` or `exclude`.
+    """
+    options = validated(SourceOptions, source_options, "data")
+    columns = {"subgroups": subgroups, "second_reader": second_reader}
+    report = validated(ReportOptions, columns, "report")
+    output = None if out is None else OutputFolder(Path(out), "evaluate")
+    grader = Grader(
+        *([model] if isinstance(model, str | PathLike) else model or []),
+        task=task,
+        device=device,
+        precision=precision,
+        locate=locate,
+        mirror=mirror,
+        ignore_tags=options.ignore_tags,
+    )
+    collection = read_source(data, options)
+    log.info(collection.describe())
+    collection.scale.require_answers(grader.task, "the labels")
+    report.check(collection)
+    with output.writing() if output else nullcontext() as folder:
+        found = score_collection(collection, grader, split, options)
+        metrics = {
+            "task": grader.task.name,
+            "classes": grader.task.names,
+            "synthetic": grader.synthetic or collection.synthetic,
+            "notices": found.notices,
+            "data": found.data,
+            found.split: found.scored.summary() | breakdown(found.scored, collection.scale, report),
+        }
+        if folder:
+            _write(folder, metrics, found, grader)
+    rows = [*prediction_rows({found.split: found.scored})]
+    return Evaluation(metrics, rows, output.path if output else None)

@@ -8,7 +8,7 @@ import numpy as np
 from kneeoa.data.counts import describe_data
 from kneeoa.data.dataset import DataSet
 from kneeoa.data.framing import is_knee_kl224
-from kneeoa.evaluation.results import Scored, print_metrics, write_predictions
+from kneeoa.evaluation.results import Scored, write_predictions
 from kneeoa.evaluation.subgroups import breakdown
 from kneeoa.inference.calibration import fit_temperature
 from kneeoa.inference.model import Model
@@ -17,6 +17,7 @@ from kneeoa.models.bundle import Bundle, save_bundle
 from kneeoa.models.seen import Seen
 from kneeoa.reports.cases import write_cases
 from kneeoa.reports.report import write_report
+from kneeoa.reports.scores import print_metrics
 from kneeoa.runs.folder import RunFolder
 from kneeoa.runs.methods import methods_table
 from kneeoa.runs.settings import Settings

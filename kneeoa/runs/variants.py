@@ -9,18 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from kneeoa.evaluation.intervals import Samples, interval, weighted_metrics
+from kneeoa.evaluation.paired import Differences, differences
 from kneeoa.evaluation.results import Scored, read_predictions
 from kneeoa.runs.stored import Run
 from kneeoa.tasks import Task
 
 # Replicates, and settings that cannot change what is learned.
 _IGNORED = {"seed", "data.fold", "data.workers", "test", "resume", "synthetic", "logger", "report"}
-_IGNORED |= {"task.classes"}  # The task's name stands for them.
+_IGNORED |= {"data.external", "task.classes"}  # The task's name stands for its classes.
+_EXTERNAL = "external/"
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    return {k: v for k, v in run.settings.items() if not {k, k.split(".")[0]} & _IGNORED}
+    ignored = tuple(f"{key}." for key in _IGNORED)
+    return {key: value for key, value in run.settings.items() if not f"{key}.".startswith(ignored)}
+
+
+def _scores(run: Run) -> dict[str, Any]:
+    """By the name that a split has in the predictions and the fingerprints."""
+    external = {_EXTERNAL + name: own for name, own in run.metrics.get("external", {}).items()}
+    return {split: run.metrics.get(split, {}) for split in ("val", "test")} | external
 
 
 def _data(run: Run, *splits: str) -> tuple[str | None, ...]:
@@ -48,9 +56,17 @@ class Variant:
             _data(run, "train", "val", *splits) for run in self.runs
         )
 
+    @property
+    def external(self) -> list[str]:
+        """The external test sets that every run has scored, under one name and on the same data."""
+        names = [split for split in _scores(self.runs[0]) if split.startswith(_EXTERNAL)]
+        return [split for split in names if len({_data(run, split) for run in self.runs}) == 1]
+
     def values(self, split: str, metric: str) -> list[float]:
         """A value a run; empty unless every run has one."""
-        found = [run.metrics.get(split, {}).get(metric) for run in self.runs]
+        if split.startswith(_EXTERNAL) and split not in self.external:
+            return []
+        found = [_scores(run).get(split, {}).get(metric) for run in self.runs]
         return [] if None in found else found
 
     @cached_property
@@ -86,7 +102,9 @@ def group_runs(runs: Sequence[Run]) -> list[Variant]:
     members = defaultdict(list)
     for run in runs:
         data = None if run.settings["data.folds"] else _data(run, "train", "val")
-        members[repr(_settings(run)), repr(run.settings["task.classes"]), data].append(run)
+        # A run of an earlier release has its settings in another order, and lacks some.
+        given = sorted((k, repr(v)) for k, v in _settings(run).items() if v is not None)
+        members[repr(given), repr(run.settings["task.classes"]), data].append(run)
     variants = [Variant(own) for own in members.values()]
     footings = [variant.footing() for variant in variants]
     return sorted(
@@ -96,30 +114,11 @@ def group_runs(runs: Sequence[Run]) -> list[Variant]:
 
 def paired_differences(
     variant: Variant, reference: Variant, split: str, metrics: Sequence[str]
-) -> dict[str, tuple[float, list[float] | None]]:
-    """`variant` minus `reference`, each averaged over its seeds, on the same resampled patients.
-
-    Empty where the two cannot be paired.
-    """
-    pair = (variant, reference)
+) -> Differences:
+    """`variant` minus `reference`. Empty where the two cannot be paired."""
     if variant.footing(split) != reference.footing(split):
         return {}
-    if not all(side.values(split, "n") for side in pair):
+    if not (variant.values(split, "n") and reference.values(split, "n")):
         return {}
-    sides = [side.pooled(split) for side in pair]
-    if not all(sides):
-        return {}
-    # Patient ids come from one side, in case the other read them differently.
-    records = sides[1][0].records
-    sides = [[Scored(s.task, records, s.probabilities) for s in side] for side in sides]
-
-    def exact(scored: Scored) -> Samples:
-        return weighted_metrics(np.ones((1, len(records))), scored.labels, scored.probabilities)
-
-    def difference(found: list[list[Samples]], metric: str) -> Any:
-        ours, theirs = (np.mean([seed[metric] for seed in side], axis=0) for side in found)
-        return ours - theirs
-
-    points = [[exact(scored) for scored in side] for side in sides]
-    samples = [[scored.resample() for scored in side] for side in sides]
-    return {m: (float(difference(points, m)[0]), interval(difference(samples, m))) for m in metrics}
+    ours, theirs = variant.pooled(split), reference.pooled(split)
+    return differences(ours, theirs, metrics) if ours and theirs else {}

@@ -1,11 +1,12 @@
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
 from PIL import Image
 
-from kneeoa import Grader
+from kneeoa import Grade, Grader
 from kneeoa.spreadsheet import read_csv
 from tests.support import knee, kneeoa, train, write_dicom
 
@@ -37,18 +38,61 @@ def test_broken_files_are_marked_and_the_rest_graded(run, tmp_path, monkeypatch)
     assert "\n'=cmd().png," in (tmp_path / "grades.csv").read_text()
 
 
-def test_rows_are_on_disk_as_they_come(run, knees, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_call_keeps_its_rows_apart(stop, run, knees, tmp_path, monkeypatch, capsys):
     stream, out = Grader.stream, tmp_path / "g.csv"
+    command = ["predict", knees / "val", "--model", run, "--out", out]
+    assert kneeoa(*command) == 0
+    earlier = read_csv(out)
 
     def cut_short(grader, files):
         yield from stream(grader, files[:3])
-        assert len(read_csv(out)) == 3
-        raise OSError("the disk is gone")
+        signal.raise_signal(stop)
 
     monkeypatch.setattr(Grader, "stream", cut_short)
-    assert kneeoa("predict", knees / "val", "--model", run, "--out", out) == 1
-    assert "is incomplete: it covers 3 of" in capsys.readouterr().err
-    assert (len(read_csv(out)), out.stat().st_mode & 0o777) == (3, 0o600)
+    for name in ("g.unfinished.csv", "g.unfinished-2.csv"):
+        assert kneeoa(*command) == 128 + stop
+        assert f"The finished rows are in {tmp_path / name}" in capsys.readouterr().err
+    assert read_csv(out) == earlier
+    found = [(len(read_csv(p)), p.stat().st_mode & 0o777) for p in sorted(tmp_path.glob("g.*"))]
+    assert found == [(len(earlier), 0o600), (3, 0o600), (3, 0o600)]
+
+
+def test_edited_grades_stop_the_call_before_a_model_is_loaded(run, knees, tmp_path, capsys):
+    command = ["predict", knees / "val/4", "--out", out := tmp_path / "g.csv", "--model"]
+    assert kneeoa(*command, run) == kneeoa(*command, run) == 0
+    out.write_bytes(edited := out.read_bytes().replace(b"\r\n", b",seen\r\n"))
+    assert kneeoa(*command, "no such model") == 1
+    assert "g.csv has changed since kneeoa wrote it" in capsys.readouterr().err
+    assert out.read_bytes() == edited
+
+
+def test_documents_are_skipped(run, knees, tmp_path, monkeypatch, capsys):
+    stream, image = Grader.stream, min(knees.glob("val/4/*"))
+
+    def with_reports(grader, files):
+        yield from (Grade(path, "skipped: a report") for path in files if path != image)
+        yield from stream(grader, [path for path in files if path == image])
+
+    monkeypatch.setattr(Grader, "stream", with_reports)
+    command = ["predict", "--model", run, "--out", tmp_path / "g.csv", __file__]
+    assert kneeoa(*command, image) == 0
+    assert "Graded 1 of 1 images, and skipped 1 " in capsys.readouterr().out
+    assert kneeoa(*command) == 1
+    assert "nothing to grade" in capsys.readouterr().err
+    assert [row["path"] for row in read_csv(tmp_path / "g.csv")] == [str(image)]
+
+
+def test_a_refusal_by_tags_says_how_to_overrule_them(run, tmp_path, monkeypatch, capsys):
+    lateral, built = write_dicom(tmp_path / "side", knee(), ViewPosition="LL"), []
+    command = ["predict", lateral, "--model", run, "--out", tmp_path / "g.csv"]
+    assert kneeoa(*command) == 1
+    assert "--ignore-tags view" in capsys.readouterr().err
+    monkeypatch.setattr(
+        "kneeoa.inference.grader.Grader", lambda *_, **given: built.append(given) or Grader(run)
+    )
+    kneeoa(*command, "--ignore-tags=view", "--ignore-tags=side")
+    assert built[0]["ignore_tags"] == ["view", "side"]
 
 
 @pytest.mark.parametrize("header", ["path,KL\n", "reader,path,prediction,class,p_0\n"])
@@ -72,15 +116,24 @@ def test_no_csv_is_written_under_a_workbooks_name(run, knees, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-def test_heatmaps_are_not_graded_and_only_their_own_are_replaced(run, tmp_path, monkeypatch):
+def test_heatmaps_are_not_graded_and_a_name_keeps_its_picture(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Image.fromarray(knee()).save("a.png")
-    assert kneeoa("predict", ".", "--model", run, "--heatmaps", "maps") == 0
-    assert [grade.path.name for grade in Grader(run).grade(["."], "a.png")] == ["a.png"] * 2
-    shutil.copy("maps/00001-a.png", "maps/00001-a copy.png")
-    shutil.move("a.png", "b.png")
-    assert kneeoa("predict", ".", "--model", run, "--heatmaps", "maps") == 0
-    assert {p.name for p in tmp_path.glob("maps/*.png")} == {"00001-a copy.png", "00001-b.png"}
+
+    def picture(seed, out):
+        Image.fromarray(knee(seed)).save("a.png")
+        assert kneeoa("predict", ".", "--model", run, "--heatmaps", "maps", "--out", out) == 0
+        (row,) = read_csv(tmp_path / out)
+        return tmp_path / "maps" / row["heatmap"]
+
+    first = picture(0, "first.csv")
+    content = first.read_bytes()
+    assert picture(1, "second.csv") != first == picture(0, "first.csv")
+    assert first.read_bytes() == content
+    first.write_bytes(b"drawn on")
+    assert picture(0, "third.csv").read_bytes() == content
+    assert first.read_bytes() == b"drawn on"
+    first.unlink()
+    assert picture(2, "fourth.csv") != first
 
 
 def test_an_ensemble_averages_in_the_coarser_task(run, knees, tmp_path):

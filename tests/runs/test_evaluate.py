@@ -1,5 +1,8 @@
+import logging
+import os
 import re
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -7,9 +10,11 @@ import torch
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score
 
+from kneeoa import UserError
 from kneeoa.inference.heatmaps import grad_cam
 from kneeoa.inference.model import Model
 from kneeoa.models.bundle import load_bundle
+from kneeoa.runs import evaluate as library
 from kneeoa.spreadsheet import read_csv, write_csv
 from tests.support import knee, kneeoa, metrics, train
 
@@ -24,6 +29,50 @@ def test_it_scores_the_test_split_as_the_run_did(run, knees, tmp_path):
     assert ours["confusion_matrix"] == theirs["confusion_matrix"]
     assert ours["intervals"]["loss"] == pytest.approx(theirs["intervals"]["loss"], abs=1e-5)
     assert metrics(tmp_path / "out")["data"]["patient_separation"] == "verified by patient id"
+
+
+def test_the_function_returns_its_results_and_leaves_the_process_alone(
+    run, knees, tmp_path, monkeypatch, capfd
+):
+    log = logging.getLogger("kneeoa")
+    monkeypatch.setattr(log, "isEnabledFor", lambda level: level >= logging.WARNING)
+    monkeypatch.chdir(tmp_path)
+
+    def state():
+        handlers = [*log.handlers, *logging.root.handlers]
+        return dict(os.environ), handlers, signal.getsignal(signal.SIGTERM), tmp_path.cwd()
+
+    before, left_out = state(), min(knees.glob("test/0/*"))
+    capfd.readouterr()
+    found = library.evaluate(knees, model=[run, str(run / "model")], exclude=[left_out])
+    assert (state(), capfd.readouterr(), [*tmp_path.iterdir()]) == (before, ("", ""), [])
+    assert (found.folder, len(found.predictions)) == (None, metrics(run)["test"]["n"] - 1)
+    right = [row["label"] == row["prediction"] for row in found.predictions]
+    assert found.metrics["test"]["accuracy"] == pytest.approx(np.mean(right))
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"grade_colum": "KL"}, "Did you mean grade_column"),
+        ({"right_knee_on": "up"}, "right_knee_on"),
+        ({"subgroups": 3}, "subgroups"),
+        ({"split": "tset"}, "no tset split"),
+        ({"device": "cdua"}, "no cdua device"),
+    ],
+)
+def test_a_mistyped_option_is_a_user_error(option, message, run, knees):
+    with pytest.raises(UserError, match=message):
+        library.evaluate(knees, run, **option)
+
+
+def test_edited_results_stay(run, knees, tmp_path):
+    folder = library.evaluate(knees, run, str(tmp_path / "out"), "val").folder
+    with (folder / "predictions.csv").open("a") as file:
+        file.write("mine")
+    with pytest.raises(UserError, match=r"predictions\.csv has changed"):
+        library.evaluate("not even read", run, folder)
+    assert (folder / "predictions.csv").read_text().endswith("mine")
 
 
 def test_the_report_is_self_contained_and_its_figures_are_files(run):
