@@ -34,7 +34,7 @@ def _bind(port: Any, values: NDArray[Any], steps: NDArray[np.float32] | None) ->
 
 
 class Graph:
-    """A graph of one image, whose other inputs, if it has any, are its weights. Threads may share it.
+    """A graph of one image, whose other inputs, if any, are its weights. Threads may share it.
 
     The weights come from a model's own file, so they are stored once and one graph serves many
     models. Each core takes whole images, so no result depends on its neighbours in a batch.

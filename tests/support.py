@@ -14,7 +14,7 @@ from pydicom.uid import DigitalXRayImageStorageForPresentation, generate_uid
 from safetensors.torch import load_file
 
 from kneeoa import cli
-from kneeoa.data.phantoms import draw_knee
+from kneeoa.data.phantoms import MARKER, draw_knee, write_phantoms
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -63,6 +63,15 @@ def metrics(folder):
 def same_weights(*runs):
     a, b = (load_file(run / "model" / "model.safetensors") for run in runs)
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def other_knees(folder, seed, count=60):
+    """Phantoms that share no image and no id with any others."""
+    write_phantoms(folder, count, seed)
+    (folder / MARKER).unlink()
+    for path in [*folder.rglob("*.png")]:
+        path.rename(path.with_name(f"{seed}{path.name[1:]}"))
+    return folder
 
 
 def knee(seed=0, grade=2, size=128):

@@ -1,67 +1,93 @@
-"""Folders as 0.1 stored them: format version 1, and none of the later keys."""
+"""Folders that 0.1 and 0.4 themselves wrote, by released/make.sh.
+
+Of each sweep, job 0 is finished, job 1 was killed and job 2 has not begun.
+"""
 
 import json
-import shutil
+import tarfile
+import time
+from pathlib import Path
 
+import numpy as np
 import pytest
-import yaml
 from PIL import Image
+from safetensors.numpy import load_file
 
 from kneeoa import Grader
-from kneeoa.spreadsheet import read_csv
-from tests.support import film, knee, kneeoa, metrics, same_weights, sweep
+from kneeoa.spreadsheet import read_csv, write_csv
+from tests.support import film, knee, kneeoa, metrics
 
-THEN = ("data.framing=whole", "stopping.macro.window=null")  # what the defaults meant
-
-
-def as_released(run):
-    config = yaml.safe_load((run / "config.yaml").read_text())
-    del config["data"]["right_knee_on"], config["data"]["augment"]["look"]
-    del config["model"]["mirror"], config["data"]["balance"], config["data"]["augment"]["mixup"]
-    del config["stopping"]["macro"]["window"]
-    config["stopping"]["macro"]["max_batch_size"] = 24
-    (run / "config.yaml").write_text(yaml.safe_dump(config))
-    card = json.loads((run / "model/model.json").read_text())
-    del card["mirror"], card["preprocessing"]["locate"]
-    (run / "model/model.json").write_text(json.dumps({**card, "format_version": 1}))
-    found = metrics(run)
-    del found["val"]["turned_away"], found["test"]["turned_away"]
-    (run / "metrics.json").write_text(json.dumps(found))
-    return run
+each_release = pytest.mark.parametrize("release", ["0.1", "0.4"])
 
 
-@pytest.fixture(scope="module")
-def released(knees, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released") / "sweep"
-    assert sweep(folder, f"data.source={knees}", *THEN) == 0
-    shutil.copytree(folder / "0", folder.with_name("today"))
-    record = json.loads((folder / "sweep.json").read_text())
-    record["arguments"] = [item for item in record["arguments"] if item not in THEN]
-    (folder / "sweep.json").write_text(json.dumps({**record, "format_version": 1}))
-    return as_released(folder / "0")
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(Path(__file__).parent / "released/stored.tar.xz") as archive:
+        archive.extractall(tmp_path)
+    for path in tmp_path.rglob("*"):
+        if path.suffix in (".json", ".yaml", ".csv"):
+            path.write_bytes(path.read_bytes().replace(b"/tmp/kneeoa-stored", bytes(tmp_path)))
+    return tmp_path
 
 
-def test_a_model_grades_as_it_did(released, tmp_path):
-    row = read_csv(released / "predictions.csv")[0]
-    Image.fromarray(film(knee(), knee())[0]).save(tmp_path / "both.png")
-    crop, _whole_film = Grader(released).grade(row["path"], tmp_path)
-    assert crop.probabilities == pytest.approx([float(row[f"p_{i}"]) for i in range(5)], abs=1e-5)
-    assert len(Grader(released, locate=True).grade(tmp_path)) == 2
+@each_release
+def test_a_model_grades_as_it_did(release, stored):
+    run = stored / release / "sweep/0"
+    rows = read_csv(run / "predictions.csv")
+    grades = Grader(run).grade(row["path"] for row in rows)
+    for grade, row in zip(grades, rows, strict=True):
+        then = [float(row[f"p_{i}"] or "nan") for i in range(5)]
+        assert (grade.probabilities or [np.nan] * 5) == pytest.approx(then, abs=1e-4, nan_ok=True)
+    Image.fromarray(film(knee(), knee())[0]).save(stored / "both.png")
+    assert len(Grader(run, locate=True).grade(stored / "both.png")) == 2
+    assert kneeoa("evaluate", stored / "knees", "--model", run, "--out", stored / "scores") == 0
+    assert metrics(stored / "scores")["test"]["accuracy"] == metrics(run)["test"]["accuracy"]
 
 
-def test_a_sweep_resumes_without_training_again(released):
-    assert kneeoa("train", f"resume={released.parent}") == 0
-    assert not [*released.parent.glob("*superseded*")]
+def test_a_killed_run_ends_where_the_unbroken_one_did(stored):
+    killed, unbroken = stored / "0.4/killed", stored / "0.4/sweep/0"
+    first_epoch = read_csv(killed / "history.csv")[0]
+    assert kneeoa("train", f"resume={killed}") == 0
+    ours, theirs = (read_csv(run / "history.csv") for run in (killed, unbroken))
+    assert ours[0] == first_epoch  # Its seconds show that it was not trained again.
+    assert [row["decision"] for row in ours] == [row["decision"] for row in theirs]
+    ours, theirs = (load_file(run / "model/model.safetensors") for run in (killed, unbroken))
+    for name, values in theirs.items():
+        np.testing.assert_allclose(ours[name], values, atol=2e-5, err_msg=name)
 
 
-def test_a_run_resumes_from_its_checkpoint(released, tmp_path):
-    assert kneeoa("train", f"resume={released}") == 0
-    copy = shutil.copytree(released, tmp_path / "run", ignore=shutil.ignore_patterns("m*"))
-    assert kneeoa("train", f"resume={copy}") == 0
-    assert same_weights(copy, released)
+@each_release
+def test_a_sweep_goes_on_and_trains_nothing_again(release, stored):
+    sweep = stored / release / "sweep"
+    done, begun = (sweep / "0/metrics.json").read_bytes(), read_csv(sweep / "1/history.csv")[0]
+    assert kneeoa("train", f"resume={sweep}") == 0
+    assert not [*sweep.glob("*superseded*")]
+    assert (sweep / "0/metrics.json").read_bytes() == done
+    assert read_csv(sweep / "1/history.csv")[0] == begun
+    rows = read_csv(sweep / "comparison/comparison.csv")
+    assert [row["status"] for row in rows] == ["ok"] * 3
+    assert "optim.lr" in rows[0]
+    assert not {"model.head", "model.network", "scheduler.interval"} & rows[0].keys()
 
 
-def test_a_run_is_compared_with_a_new_one_of_the_same_settings(released, tmp_path):
-    assert kneeoa("compare", released, released.parents[1] / "today", "--out", tmp_path) == 0
-    columns = read_csv(tmp_path / "comparison.csv")[0]
-    assert [name for name in columns if "." in name] == ["stopping.macro.max_batch_size"]
+def test_a_stored_run_and_a_new_one_of_its_settings_are_one_row(stored):
+    arguments = json.loads((stored / "0.4/sweep/sweep.json").read_text())["arguments"]
+    same = [item for item in arguments if not item.startswith(("-m", "optim.lr", "hydra"))]
+    same = [item.replace("'", "") for item in same]
+    assert kneeoa("train", *same, "seed=1", f"hydra.run.dir={stored / 'new'}") == 0
+    assert kneeoa("compare", stored / "0.4/sweep/0", stored / "new", "--out", stored / "c") == 0
+    assert len(read_csv(stored / "c/comparison.csv")) == 1
+
+
+def test_a_file_that_is_decoded_anew_is_no_change_but_a_touched_one_is(stored, capsys):
+    run = stored / "0.4/killed"
+    rows, record = read_csv(run / "splits.csv"), json.loads((run / "run.json").read_text())
+    write_csv(run / "splits.csv", [{**rows[0], "fingerprint": "0" * 24}, *rows[1:]])
+    record["data_fingerprint"][rows[0]["split"]] = "0" * 24
+    (run / "run.json").write_text(json.dumps(record))
+    Image.fromarray(knee(9, size=64)).save(rows[0]["path"])
+    assert kneeoa("train", f"resume={run}") == 1
+    assert "have changed" in capsys.readouterr().err
+    time.sleep(0.02)
+    (run / "run.json").touch()
+    assert kneeoa("train", f"resume={run}") == 0

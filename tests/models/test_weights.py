@@ -1,10 +1,13 @@
+import argparse
 import http.server
 import threading
 
 import huggingface_hub
+import numpy as np
 import pytest
 import timm
 import torch
+from omegaconf import OmegaConf
 from safetensors.torch import save_file
 
 from kneeoa.errors import UserError
@@ -92,3 +95,16 @@ def test_unreachable_weights_name_the_cause_and_the_alternatives(answers, cause,
     finally:
         released.set()
         server.shutdown()
+
+
+def test_a_lightning_checkpoint_with_a_prefix_and_foreign_objects(tmp_path):
+    source = timm.create_model("test_resnet", in_chans=1, num_classes=5).state_dict()
+    settings = [argparse.Namespace(lr=1), OmegaConf.create({"a": [1]}), np.float64(1), tmp_path]
+    state = {f"model.net.{name}": value for name, value in source.items()}
+    torch.save({"state_dict": state, "hyper_parameters": settings}, path := tmp_path / "a.ckpt")
+    network = Network(Architecture("test_resnet", 5, (32, 32), None))
+    find_weights(str(path), "test_resnet").load_into(network, load_task("5class"))
+    assert torch.equal(network.backbone.layer4[0].conv1.weight, source["layer4.0.conv1.weight"])
+    torch.save({"state_dict": state | {f"ema.{k}": v for k, v in source.items()}}, path)
+    with pytest.raises(UserError, match=r"several networks, under model.net. and ema."):
+        find_weights(str(path), "test_resnet").load_into(network, load_task("5class"))

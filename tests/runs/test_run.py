@@ -14,16 +14,18 @@ from kneeoa.training.controllers import Micro
 from kneeoa.training.gce import GradualCrossEntropy
 from tests.support import ROOT, kneeoa, metrics, same_weights, train
 
-# Kaggle's and DDP's configs run in test_kaggle.py and test_ranks.py, the others in test_sweep.py.
+# These have tests of their own.
+ELSEWHERE = ["data=kaggle", "trainer=ddp", "experiment=search", "model=custom", "loss=custom"]
+ELSEWHERE += ["logger=wandb", "logger=mlflow"]
 CONFIGS = [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml"))]
-CONFIGS = [
-    name for name in CONFIGS if name not in ("data=kaggle", "trainer=ddp", "experiment=search")
-]
+CONFIGS = [name for name in CONFIGS if name not in ELSEWHERE]
 PLATEAU_AT_3 = ("stopping.macro.tolerance=9", "stopping.macro.confirm=2", "trainer.max_epochs=20")
 
 
 @pytest.mark.parametrize("config", CONFIGS)
 def test_every_config(config, tmp_path):
+    if config == "logger=tensorboard":
+        pytest.importorskip("tensorboard")
     small = ["data.per_grade=8"] if config.startswith("experiment") else []
     assert train(tmp_path / "run", config, *small) == 0
     found = metrics(tmp_path / "run")
@@ -92,7 +94,7 @@ def test_validation_and_a_checkpoint_follow_an_aborted_epoch(watch, tmp_path, mo
         assert float(row["gce"]) == pytest.approx(2.5 * float(row["cross_entropy"]))
     assert history[0]["val_loss"] != history[1]["val_loss"]
     checkpoint = tmp_path / "run/checkpoints/last.ckpt"
-    assert read_checkpoint(checkpoint)["KneeData"]["position"] == 48
+    assert read_checkpoint(checkpoint)["KneeDataModule"]["position"] == 48
     assert read_course(checkpoint)["history"][1]["val_loss"] == float(history[1]["val_loss"])
 
 

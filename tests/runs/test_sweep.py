@@ -12,8 +12,8 @@ def test_a_job_equals_the_same_run_alone(tmp_path, capsys):
     assert "task.name" in capsys.readouterr().out
     assert train(tmp_path / "alone", "task=oa") == 0
     assert same_weights(tmp_path / "sweep/1", tmp_path / "alone")
-    with pytest.raises(SystemExit, match="already holds a sweep"):
-        sweep(tmp_path / "sweep", "seed=1,2")
+    assert sweep(tmp_path / "sweep", "seed=1,2") == 1
+    assert "already holds a sweep" in capsys.readouterr().err
 
 
 def test_a_failed_job_costs_no_other(tmp_path):
