@@ -188,7 +188,7 @@ def test_a_pacs_export_gives_the_grade_to_the_frontal_knee_alone(tmp_path):
         "knee": {"SeriesDescription": "KNEE AP/LAT", "ViewPosition": "AP"},
         "skyline": {"SeriesDescription": "Patella skyline"},
         "hip": {"BodyPartExamined": "HIP", "ViewPosition": "AP"},
-        "side": {"SeriesDescription": "Knee LAT", "ViewPosition": "AP"},
+        "side": {"SeriesDescription": "Knee LAT"},
         "dose": {"SOPClassUID": pydicom.uid.XRayRadiationDoseSRStorage},
     }.items():
         write_dicom(tmp_path / name, knee(), AccessionNumber="A1", **tags)
