@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import kneeoa
+from kneeoa.cli import main
 from kneeoa.inference.grader import Grade
 from kneeoa.inference.predict import predict
 from kneeoa.outputs import Occupied, OutputFile, OutputFolder
@@ -229,3 +230,12 @@ def test_a_file_behind_a_link_is_written_where_it_lies(tmp_path):
             staged.write_bytes(content)
     assert (tmp_path / "link.csv").is_symlink()
     assert (tmp_path / "store/g.csv").read_bytes() == b"2"
+
+
+def test_export_replaces_only_its_own_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("kneeoa.inference.export.export", lambda *a: a[-1].write_bytes(b"graph"))
+    command = ["export", f"--out={tmp_path / 'm.onnx'}"]
+    assert main(command) == main(command) == 0
+    (tmp_path / "m.onnx").write_bytes(b"graph, quantised")
+    assert main(command) == 1
+    assert visible(tmp_path) == {"m.onnx": b"graph, quantised"}

@@ -1,7 +1,6 @@
 """`kneeoa predict`."""
 
 import argparse
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -19,7 +18,6 @@ _CROP_IT = (
     "\nTo grade a frontal knee that was not recognised, crop it to a square a little wider than "
     "the bones, and pass --no-locate."
 )
-_OVERRULE = "\nIf the DICOM tags are wrong, pass --ignore-tags view."
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -34,15 +32,6 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
 def _name(grade: Grade) -> str:
     notes = [grade.place and f"{grade.place} in the picture", grade.side and f"side {grade.side}"]
     return f"{grade.path} ({', '.join(filter(None, notes))})" if any(notes) else str(grade.path)
-
-
-def _hints(failures: Sequence[Grade], ignored: Sequence[TagKind]) -> str:
-    from kneeoa.imaging.tags import tags_of
-
-    unseen = any(grade.status.startswith("no knee: ") for grade in failures)
-    tags = (tags_of(grade.path, ignored) for grade in failures if grade.path.is_file())
-    by_tags = "view" not in ignored and any(own and own.unusable for own in tags)
-    return _CROP_IT * unseen + _OVERRULE * by_tags
 
 
 def run(args: argparse.Namespace) -> None:
@@ -60,5 +49,5 @@ def run(args: argparse.Namespace) -> None:
     print(f"Graded {graded} of {done.images} images{knees}{mark}{skipped}: {args.out}")
     if done.failures:
         lines = listing([f"{_name(grade)}: {grade.status}" for grade in done.failures])
-        hints = _hints(done.failures, args.ignore_tags)
-        raise UserError(f"These got no grade; the status column says why:{lines}{hints}")
+        hint = _CROP_IT * any(grade.status.startswith("no knee: ") for grade in done.failures)
+        raise UserError(f"These got no grade; the status column says why:{lines}{hint}")

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from kneeoa.imaging.boxes import Box, resized
@@ -19,9 +20,8 @@ _PANEL, _MARGIN, _TITLE, _BAR = 448, 12, 52, 24
 _INK, _DIM, _ACCENT = "white", "#8a8f98", "#ffb000"
 
 
-def _film(grade: Grade) -> Image.Image:
+def _film(image: NDArray[np.float32], grade: Grade) -> Image.Image:
     """The whole picture, with the box."""
-    image = read_image(grade.path)
     scale = _PANEL / max(image.shape)
     small = resized(image, *(max(1, round(length * scale)) for length in image.shape[::-1]))
     levels = np.interp(small, np.percentile(small, [0.2, 99.8]), [0, 255])
@@ -41,7 +41,8 @@ def draw(grader: Grader, grade: Grade) -> Image.Image:
     heat = grad_cam(model, square, grader.task.classes[grade.prediction])
     knee = Image.fromarray(band if heat is None else overlay(band, heat))
     knee = knee.resize((_PANEL, round(_PANEL * knee.height / knee.width)))
-    film, left, bars = _film(grade), _PANEL + 2 * _MARGIN, _TITLE + knee.height + _MARGIN
+    film = _film(read_image(grade.path), grade)
+    left, bars = _PANEL + 2 * _MARGIN, _TITLE + knee.height + _MARGIN
     height = max(_TITLE + film.height, bars + _BAR * len(names)) + _MARGIN
     page = Image.new("RGB", (left + _PANEL + _MARGIN, height), "#15171a")
     page.paste(film, (_MARGIN, _TITLE))

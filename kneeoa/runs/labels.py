@@ -40,7 +40,7 @@ def _is_timm_name(key: str, text: str) -> bool:
     """Only where one is expected: Adam and Lars are optimisers too."""
     if not key.startswith("model.") and key != "optim.name":
         return False
-    import timm
+    import timm.optim
 
     if key == "optim.name":
         return text.lower() in timm.optim.list_optimizers()

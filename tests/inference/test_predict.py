@@ -83,15 +83,12 @@ def test_documents_are_skipped(run, knees, tmp_path, monkeypatch, capsys):
     assert [row["path"] for row in read_csv(tmp_path / "g.csv")] == [str(image)]
 
 
-def test_a_refusal_by_tags_says_how_to_overrule_them(run, tmp_path, monkeypatch, capsys):
-    lateral, built = write_dicom(tmp_path / "side", knee(), ViewPosition="LL"), []
-    command = ["predict", lateral, "--model", run, "--out", tmp_path / "g.csv"]
-    assert kneeoa(*command) == 1
-    assert "--ignore-tags view" in capsys.readouterr().err
+def test_ignore_tags_reaches_the_grader(run, knees, tmp_path, monkeypatch):
+    command, built = ["predict", knees / "val/4", "--out", tmp_path / "g.csv"], []
     monkeypatch.setattr(
         "kneeoa.inference.grader.Grader", lambda *_, **given: built.append(given) or Grader(run)
     )
-    kneeoa(*command, "--ignore-tags=view", "--ignore-tags=side")
+    assert kneeoa(*command, "--ignore-tags=view", "--ignore-tags=side") == 0
     assert built[0]["ignore_tags"] == ["view", "side"]
 
 
