@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,16 +32,6 @@ def private_folder(path: Path) -> Path:
 def marker(folder: Path, command: str) -> Path:
     """The file by which a folder is known to hold a command's results."""
     return folder / f".kneeoa-{command}"
-
-
-def require_replaceable(out: Path, start: bytes, kind: str) -> None:
-    """An earlier result, whose first bytes match the pattern `start`, may be replaced; no other."""
-    if out.exists() and not out.is_file():
-        raise UserError(f"{out} is not an ordinary file. Give --out the name of {kind} to write.")
-    if out.exists() and out.stat().st_size:
-        with out.open("rb") as file:
-            if not re.match(start, file.read(64), re.DOTALL):
-                raise UserError(f"{out} exists and is not {kind} of kneeoa's. Name another --out.")
 
 
 def shareable(*paths: Path) -> None:

@@ -73,7 +73,7 @@ class Bench:
         row |= {name: f"{found[name]:.{n}f}" for name, n in {**places, "peak_gb": 2}.items()}
         row |= {**key, "options": shlex.join(options)}
         self.rows.append(row)
-        write_csv(self.out, self.rows)
+        write_csv(self.out, self.rows, bom=False)
         print(*(f"{name}={value}" for name, value in row.items()), flush=True)
         return row
 

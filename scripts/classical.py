@@ -19,10 +19,10 @@ from kneeoa.data.records import SPLITS, Record
 from kneeoa.evaluation.results import Scored
 from kneeoa.models.bundle import load_bundle
 from kneeoa.runs import preparation
+from kneeoa.runs.fit import create_data
 from kneeoa.runs.folder import RunFolder
 from kneeoa.tasks import Task
 from kneeoa.terminal import progress
-from kneeoa.training.datamodule import KneeData
 
 Features = dict[str, NDArray[np.float64]]
 METHODS = {"cnn-pca-svm": ("cnn",), "cnn-hog-lbp-svm": ("cnn", "hog", "lbp")}
@@ -35,7 +35,7 @@ def _features(run: Path) -> dict[str, tuple[list[Record], Features]]:
     dataset = preparation.read_data(preparation.list_data(settings), settings)
     how, stream = (
         dataset.pixels.preprocessing,
-        KneeData(dataset, settings.task, settings.data, settings.seed).batches.stream,
+        create_data(dataset, settings.task, settings.data, settings.seed, []).batches.stream,
     )
     members = {split: dataset.indices(split) for split in SPLITS}
     members["train"] = sorted({draw.image for draw in stream.take(0, stream.pass_size)})

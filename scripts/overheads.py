@@ -28,12 +28,8 @@ def profile_epoch(overrides: list[str]) -> None:
 
     from kneeoa import cli
     from kneeoa.models.network import Network
-    from kneeoa.runs import (
-        entry,  # noqa: F401 (start-up counts after imports)
-        finish,  # noqa: F401 (start-up counts after imports)
-        fit,  # noqa: F401 (start-up counts after imports)
-    )
-    from kneeoa.training.checkpoints import SaveEveryEpoch
+    from kneeoa.runs import entry, finish, fit  # noqa: F401 (start-up counts after imports)
+    from kneeoa.training.course import Course
     from kneeoa.training.module import KneeModule
 
     spans: dict[str, list[tuple[float, float]]] = {}
@@ -53,7 +49,7 @@ def profile_epoch(overrides: list[str]) -> None:
     for owner, name in ((Network, "forward"), (torch.Tensor, "backward"), (torch, "_fused_adamw_")):
         clock(owner, name, "network")
     clock(KneeModule, "on_train_epoch_start", "start")
-    clock(SaveEveryEpoch, "on_train_epoch_end", "end")
+    clock(Course, "on_train_epoch_end", "end")
     imported = time.perf_counter()
     if cli.main(["train", *overrides]):
         raise SystemExit(1)
@@ -129,7 +125,7 @@ def main() -> None:
         rows = [measure(args.data.resolve(), 0.5, args.weights, scratch / "small")]
         enlarge(args.data, scratch / "data")
         rows.append(measure(scratch / "data", 0.05, args.weights, scratch / "large"))
-    write_csv(ROOT / "results/overheads.csv", rows)
+    write_csv(ROOT / "results/overheads.csv", rows, bom=False)
 
 
 if __name__ == "__main__":

@@ -146,7 +146,9 @@ def record(path: Path, rows: list[dict[str, object]], *key: str) -> None:
         for row in (read_csv(path) if path.exists() else [])
     ]
     merged: list[Mapping[str, object]] = [*earlier, *rows]
-    write_csv(path, {tuple(str(row[name]) for name in key): row for row in merged}.values())
+    write_csv(
+        path, {tuple(str(row[name]) for name in key): row for row in merged}.values(), bom=False
+    )
     if path.parent == RESULTS:
         write_pages()
 

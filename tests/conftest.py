@@ -25,6 +25,7 @@ def isolated(tmp_path_factory):
         patch.setenv("KNEEOA_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             patch.delenv(name)
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.delenv("KNEEOA_DATA", raising=False)
         patch.setattr(socket, "getaddrinfo", local_only)
         patch.chdir(tmp_path_factory.mktemp("cwd"))

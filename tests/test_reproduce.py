@@ -101,6 +101,7 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, monkeypatch, st
 
 
 def test_the_comparators_answer_every_task(work, tmp_path):
+    pytest.importorskip("skimage")
     work.step("resnet34")
     work.step("classical")
     rows = {(row["method"], row["task"]): row for row in read_csv(tmp_path / "paper.csv")}

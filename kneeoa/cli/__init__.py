@@ -9,6 +9,7 @@ from kneeoa.cli import audit, compare, evaluate, export, predict, train
 from kneeoa.cli.flags import as_flags
 from kneeoa.errors import UserError
 from kneeoa.runs.interruption import Interrupted, interruptible
+from kneeoa.runs.ranks import LAUNCHED
 from kneeoa.terminal import log, speak
 
 _COMMANDS = (audit, predict, evaluate, compare, export)
@@ -34,22 +35,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     training = arguments[:1] == ["train"]
     speak()
-    # oneDNN's default of 1024 is too few for DenseNet's training and validation shapes.
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "4096")
     try:
-        if training:
-            return train.run(arguments[1:])
-        args = _parser().parse_args(arguments)
         with interruptible():
-            args.run(args)
+            if training:
+                train.run(arguments[1:])
+            else:
+                args = _parser().parse_args(arguments)
+                args.run(args)
         return 0
     except (UserError, OSError) as error:
         message = _with_notes(f"Error: {error}", error)
         log.error(message if training else as_flags(message))
         return 1
     except Interrupted as stop:
-        log.error(_with_notes("Interrupted.", stop.__cause__))
+        if LAUNCHED not in os.environ:  # Their parent says it.
+            log.error(_with_notes("\nInterrupted.", stop.__cause__))
         return 128 + stop.number
     except KeyboardInterrupt as stop:
         log.error(_with_notes("Interrupted.", stop))

@@ -1,8 +1,7 @@
 """`kneeoa export`."""
 
 import argparse
-import io
-from contextlib import redirect_stdout
+import json
 from pathlib import Path
 
 from kneeoa.cli.flags import add_out
@@ -26,6 +25,7 @@ def run(args: argparse.Namespace) -> None:
     output = OutputFile(args.out)
     from kneeoa.inference.export import export
 
-    with output.writing() as staged, redirect_stdout(io.StringIO()) as said:
-        export(args.model, args.task, staged)
-    print(said.getvalue().replace(str(staged), str(args.out)), end="")
+    with output.writing() as staged:
+        notes = export(args.model, args.task, staged)
+    classes = ", ".join(json.loads(notes["classes"]))
+    print(f"{args.out}\n  image: {notes['input']}\n  probabilities: {classes}")

@@ -23,7 +23,7 @@ class ReportOptions(Options):
         """The second reader's grade, or None where there is none."""
         if not self.second_reader or is_missing(text := record.columns[self.second_reader]):
             return None
-        label = parse_grade(text)
+        label, scale = parse_grade(text), record.scale or scale
         if label is None or label >= len(scale.classes):
             raise UserError(f"Row {record.row}: the second reader's {text!r} is not a grade.")
         return scale.classes[label][0]

@@ -70,7 +70,8 @@ def _by_level(scored: Scored, column: str, values: list[str]) -> dict[str, Any]:
             hidden += indices
             continue
         personal = _OF_PERSONS.search(column) or "^" in level  # as DICOM writes names
-        label, shared = level, count_patients([*own.records]) >= MIN_PATIENTS and not personal
+        known = count_patients([record for record in own.records if not record.guessed])
+        label, shared = level, known >= MIN_PATIENTS and not personal
         if not (shared or _NAMES_NOBODY.fullmatch(level)):
             label = f"unnamed {len(unnamed) + 1}"
             unnamed.append(f"{label}: {level}")

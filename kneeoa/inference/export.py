@@ -8,11 +8,10 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from kneeoa.errors import UserError
 from kneeoa.imaging.preprocessing import TAIL, Preprocessing
 from kneeoa.models.bundle import Bundle, load_bundle
 from kneeoa.models.graphs import batch_graph
-from kneeoa.storage import require_replaceable, shareable, write_bytes
+from kneeoa.storage import shareable, write_bytes
 from kneeoa.tasks import Task, load_task
 
 
@@ -69,10 +68,8 @@ def _whole_graph(bundle: Bundle, task: Task, how: Preprocessing) -> onnx.ModelPr
     return whole_graph
 
 
-def export(model: Path, task_name: str | None, out: Path) -> None:
-    if out.suffix != ".onnx":
-        raise UserError(f"Give --out a file name that ends in .onnx, not {out}.")
-    require_replaceable(out, b".{4}kneeoa", "an ONNX file")  # after the IR version
+def export(model: Path, task_name: str | None, out: Path) -> dict[str, str]:
+    """Returns the file's metadata."""
     bundle = load_bundle(model)
     task = load_task(task_name) if task_name else bundle.task
     how = Preprocessing(**bundle.preprocessing)
@@ -84,4 +81,4 @@ def export(model: Path, task_name: str | None, out: Path) -> None:
     onnx.helper.set_model_props(exported, notes)
     write_bytes(out, exported.SerializeToString())
     shareable(out)
-    print(f"{out}\n  image: {given}\n  probabilities: {', '.join(task.names)}")
+    return notes

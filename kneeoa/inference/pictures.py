@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from kneeoa.imaging.boxes import Box, resized
-from kneeoa.imaging.images import read_image
 from kneeoa.inference.grader import Grade, Grader
 from kneeoa.inference.heatmaps import grad_cam, overlay
 from kneeoa.outputs import collecting_folder, numbered
@@ -41,7 +40,7 @@ def draw(grader: Grader, grade: Grade) -> Image.Image:
     heat = grad_cam(model, square, grader.task.classes[grade.prediction])
     knee = Image.fromarray(band if heat is None else overlay(band, heat))
     knee = knee.resize((_PANEL, round(_PANEL * knee.height / knee.width)))
-    film = _film(read_image(grade.path), grade)
+    film = _film(grader.image(grade), grade)
     left, bars = _PANEL + 2 * _MARGIN, _TITLE + knee.height + _MARGIN
     height = max(_TITLE + film.height, bars + _BAR * len(names)) + _MARGIN
     page = Image.new("RGB", (left + _PANEL + _MARGIN, height), "#15171a")

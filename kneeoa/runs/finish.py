@@ -117,6 +117,9 @@ def finish(job: Job, folder: RunFolder, diverged: str) -> dict[str, Any]:
         metrics["notices"].append("No knee was found in any test image, so there is no test score.")
     if caveat := record["separation_caveat"]:
         metrics["data"]["patient_separation"] = caveat
+    if crossing := dataset.crossing_patients():  # Only a stored run can have come this far.
+        caveat = f"unverified: {len(crossing)} patients are in more than one split"
+        metrics["data"]["patient_separation"] = caveat
     split, last = [*parts.items()][-1]
     metrics[split] |= breakdown(last, dataset.collection.scale, settings.report)
     if settings.report.pages:

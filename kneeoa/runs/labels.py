@@ -1,4 +1,4 @@
-"""What a comparison may say of its runs. Whatever could name a person gets a neutral label."""
+"""What may be said in public of a run. Whatever could name a person gets a neutral label."""
 
 import itertools
 import re
@@ -14,7 +14,9 @@ from kneeoa.runs.stored import Run
 from kneeoa.storage import CONF
 
 # These select data, so that even a number may be a patient's, and so may a key below them.
-_SELECTORS = {f"data.{name}" for name in (*SourceOptions.model_fields, "source", "splits", "where")}
+_SELECTORS = {
+    f"data.{name}" for name in (*SourceOptions.model_fields, "source", "splits", "external")
+}
 # Choices of settings that also take free text.
 _WORDS = {"auto", "given", "kl", "kneeoa", "new", "none"}
 _CLASS = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
@@ -79,6 +81,11 @@ def gathered(settings: dict[str, Any]) -> dict[str, Any]:
         else:
             result[head] = value
     return result
+
+
+def public_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of the dotted settings that may stand in a paper or go to a logger."""
+    return {key: value for key, value in gathered(settings).items() if _is_public(key, value)}
 
 
 def _letters(index: int) -> str:

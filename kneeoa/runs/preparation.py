@@ -74,7 +74,8 @@ def read_data(
     dataset = DataSet(
         collection, preprocessing_for(settings), settings.data, settings.test, settled
     )
-    require_trainable(dataset, settings.task, ranks.count())
+    if settled is None:  # A run that has begun has passed these checks, as they then were.
+        require_trainable(dataset, settings.task, ranks.count())
     return dataset
 
 

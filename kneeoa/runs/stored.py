@@ -18,7 +18,7 @@ from kneeoa.storage import check_format, read_json
 # Version 1 has no `directory`, and its fingerprints may come from another decoder.
 FORMAT_VERSION = 2
 CONFIG_FILE, RECORD_FILE, HISTORY_FILE = "config.yaml", "run.json", "history.csv"
-METRICS_FILE, PREDICTIONS_FILE, FAILURE_FILE = "metrics.json", "predictions.csv", "failure.json"
+METRICS_FILE, FAILURE_FILE = "metrics.json", "failure.json"
 # In the name of a sweep's job whose config or data has changed since it ran.
 SUPERSEDED = ".superseded-"
 # Settings that a run stored by an earlier release may lack, at the values with which it behaved.

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import numpy as np
@@ -9,11 +8,9 @@ from PIL import Image
 from kneeoa import Grader
 from tests.support import knee, kneeoa
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime
-
 
 def test_plain_onnx_runtime_gives_the_same_probabilities(run, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     model = shutil.copytree(run / "model", tmp_path / "model")
     card = json.loads((model / "model.json").read_text())
     card["preprocessing"]["locate"], card["mirror"] = "never", True

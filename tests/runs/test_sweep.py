@@ -20,7 +20,7 @@ def test_a_failed_job_costs_no_other(tmp_path):
     assert sweep(tmp_path / "sweep", "optim.lr=-1,0.001") == 1
     rows = {row["runs"]: row for row in read_csv(tmp_path / "sweep/comparison/comparison.csv")}
     assert rows["1"]["status"] == "ok"
-    assert rows["0"]["status"].startswith("failed: Mend these settings: optim.lr=-1")
+    assert rows["0"]["status"].startswith("failed: reason A")
 
 
 def test_resume_skips_only_jobs_that_still_match(own_knees, tmp_path):
@@ -51,6 +51,7 @@ def test_resume_skips_only_jobs_that_still_match(own_knees, tmp_path):
 
 
 def test_optuna_maximises_validation_qwk(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     folder = tmp_path / "search"
     options = ["experiment=search", "hydra.sweeper.n_trials=2", f"hydra.sweep.dir={folder}"]
     assert kneeoa("train", "-m", *tiny(*options)) == 0
@@ -61,12 +62,14 @@ def test_optuna_maximises_validation_qwk(tmp_path):
 
 
 def test_the_slurm_config_composes(capsys):
+    pytest.importorskip("submitit")
     assert kneeoa("train", "hydra/launcher=slurm", "--cfg", "hydra") == 0
     assert "SlurmLauncher" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("launcher", ["parallel", "submitit_local"])
 def test_launchers(launcher, tmp_path):
+    pytest.importorskip("joblib" if launcher == "parallel" else "submitit")
     options = [f"hydra/launcher={launcher}"]
     process = start("-m", *tiny("seed=0,1", *options, f"hydra.sweep.dir={tmp_path / 'sweep'}"))
     said, _ = process.communicate(timeout=200)
