@@ -51,7 +51,7 @@ def _specks(image: Image, sample: Image, end: float, span: float) -> Mask | None
 
     def alone(picture: Image) -> int:
         away = np.abs(picture - end)
-        return np.count_nonzero((away == 0) & (cv2.erode(away, ring) > span / 4))
+        return int(np.count_nonzero((away == 0) & (cv2.erode(away, ring) > span / 4)))
 
     if alone(sample) < 2 or alone(image) < max(16, image.size / 20_000):
         return None

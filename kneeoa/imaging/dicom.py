@@ -87,7 +87,7 @@ def _shuttered(film: Dataset) -> list[Mask]:
     return hidden
 
 
-def read_pixels(film: FileDataset) -> tuple[Image, Mask, union | None]:
+def read_pixels(film: FileDataset) -> tuple[Image, Mask | None]:
     """The film as a viewer shows it, and where it is black for padding or a shutter."""
     stored = _stored(film)
     outside = union(_padding(stored, film), *_shuttered(film))

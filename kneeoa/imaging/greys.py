@@ -74,9 +74,9 @@ def _windows(film: Dataset, low: float, high: float) -> Iterator[_Curve]:
     function = text(film, "VOILUTFunction").upper()
 
     def window(centre: float, width: float, levels: Levels) -> Levels:
-        offset = (levels - centre) / width
+        offset: Levels = (levels - centre) / width
         if function == "SIGMOID":
-            return (high - low) / (1 + np.exp((-4 * offset).clip(max=700))) + low
+            return np.asarray((high - low) / (1 + np.exp((-4 * offset).clip(max=700))) + low)
         return (offset + 0.5).clip(0, 1) * (high - low) + low
 
     given = zip(numbers(film, "WindowCenter"), numbers(film, "WindowWidth"), strict=False)

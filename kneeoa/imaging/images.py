@@ -15,7 +15,7 @@ from kneeoa.imaging.layout import Layout, pixel_aspect
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
-_TAGS = _ORIENTATION, _SAMPLE_FORMAT, _PHOTOMETRIC = 274, 339, 262
+_TAGS = _ORIENTATION, _SAMPLE_FORMAT, _PHOTOMETRIC, _PLANES = 274, 339, 262, 284
 _NEW_SUBFILE_TYPE = 254
 _TOO_LARGE = f"past the limit of {MAX_PIXELS // 10**6} megapixels"
 
@@ -92,6 +92,8 @@ def _read_picture(path: Path) -> _Stored:
         if tags.get(_ORIENTATION) in (5, 6, 7, 8):
             aspect = 1 / aspect
         if len(image.getbands()) > 1 and ";16" in packing:
+            if tags.get(_PLANES) == 2:  # OpenCV scrambles these.
+                raise ImageError("unreadable: 16-bit colour in separate planes; save it as grey")
             return _Stored(_deep_colour(path, frames[0]), True, aspect)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode in ("L", "F") or image.mode.startswith("I"):
@@ -125,7 +127,7 @@ def _read(path: Path) -> _Stored:
     except Image.DecompressionBombError as error:
         raise ImageError(f"too large: {_TOO_LARGE}") from error
     except UnidentifiedImageError as error:
-        raise ImageError("unreadable: not a PNG, JPEG, TIFF, BMP or DICOM image") from error
+        raise ImageError("unreadable: no known kind of PNG, JPEG, TIFF, BMP or DICOM") from error
     except Exception as error:  # Decoders raise many types on damaged files.
         raise ImageError(f"unreadable: {' '.join(str(error).split())[:200]}") from error
 
