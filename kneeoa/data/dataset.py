@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
-from kneeoa.data.duplicates import connected, equal_groups, near_pairs
+from kneeoa.data.duplicates import connected, equal_groups
 from kneeoa.data.labels import id_key
 from kneeoa.data.matching import NEEDS_ORIENTATION, require_one_knee_a_file
 from kneeoa.data.options import SplitOptions
@@ -17,6 +18,12 @@ from kneeoa.imaging.tags import SIDES
 
 _RESPLIT = "Split afresh by patient with data.splits=new, or drop copies with data.exclude=NAME."
 _NOT_ALIKE = " If they are different radiographs, raise data.likeness (1 is off)."
+# kneeKL224 holds both knees of one film twice, under one patient id in train and another in val.
+# Its split is the benchmark's and its test is untouched, so it stands. These are fingerprints.
+_PUBLISHED_COPIES = (
+    {("3617a413b35e6edba3ae16d6", "train"), ("5f1a4bac55bf3ac44470336b", "val")},
+    {("f26a2eeb323af8b5d638c9d1", "train"), ("8fe53a38c490766ca0a7baa2", "val")},
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,9 @@ class DataSet:
 
     `records` are those that were read, in the order of `pixels`. With `read_test` off, a test
     split that the source gives is not among them, and only its patient ids are checked.
+
+    `settled` gives the split of each of the collection's records, as a run has stored it. Those
+    stand, and near-duplicates are not sought.
     """
 
     def __init__(
@@ -53,6 +63,7 @@ class DataSet:
         preprocessing: Preprocessing,
         options: SplitOptions,
         read_test: bool = True,
+        settled: Sequence[str] | None = None,
     ):
         self.collection = collection
         if preprocessing.locate == "never":
@@ -62,20 +73,22 @@ class DataSet:
         self.pixels = Pixels(collection.source, self.records, preprocessing)
         marks = self.pixels.fingerprints
         self.identical = equal_groups(marks)
-        # One image stands for each fingerprint, so that near-duplicates are counted apart.
-        distinct = sorted({mark: index for index, mark in enumerate(marks) if mark}.values())
-        pairs = near_pairs(self.pixels.signatures[distinct], options.likeness)
-        self.near = [[distinct[i] for i in g] for g in connected(len(distinct), pairs) if g[1:]]
+        pairs = self.pixels.near_pairs(options.likeness) if settled is None else []
+        self.near = [group for group in connected(len(marks), pairs) if group[1:]]
 
         if options.splits == "new":
             for record in self.records:
                 record.split = ""
-        given = {record.split for record in collection.records} - {""}
-        if options.splits not in ("given", "new"):
+        earlier = options.splits not in ("given", "new")
+        given = set() if earlier else {record.split for record in collection.records} - {""}
+        if earlier and settled is None:
             keep_earlier_splits(Path(options.splits).expanduser(), self.records, marks)
-            given = set()
         self.test_is_given = "test" in given
         self.generated = any(not record.split for record in self.records)
+        if settled is not None:
+            for record, split in zip(collection.records, settled, strict=True):
+                record.split = split
+            return
         links = [*_patients(self.records), *self.identical, *self.near]
         groups = [[self.records[i] for i in group] for group in connected(len(marks), links)]
         assign_splits(groups, given, options)
@@ -94,12 +107,16 @@ class DataSet:
         found = zip(self.records, self.pixels.knees, strict=True)
         return [r for r, n in found if n == 2 and not r.place and (r.side in SIDES) == sided]
 
+    def _is_published(self, group: list[int]) -> bool:
+        marks = self.pixels.fingerprints
+        return {(marks[index], self.records[index].split) for index in group} in _PUBLISHED_COPIES
+
     def findings(self) -> list[Finding]:
         everyone = self.collection.records
         patients = [[everyone[i] for i in group] for group in _patients(everyone)]
-        identical, near = (
+        identical, near, unknown = (
             [[self.records[i] for i in group] for group in groups]
-            for groups in (self.identical, self.near)
+            for groups in (self.identical, self.near, filterfalse(self._is_published, self.near))
         )
         # A film that is listed for both sides is no copy of itself, unless that crosses a split.
         identical = [g for g in identical if len({(r.path, r.split) for r in g}) > 1]
@@ -122,7 +139,9 @@ class DataSet:
             broken_files(self.records, self.pixels.problems),
             Finding("Patients in more than one split", lines(patients, "split"), _RESPLIT),
             Finding("Identical images across splits", lines(identical, "split"), _RESPLIT),
-            Finding("Near-duplicates across splits", lines(near, "split"), _RESPLIT + _NOT_ALIKE),
+            Finding(
+                "Near-duplicates across splits", lines(unknown, "split"), _RESPLIT + _NOT_ALIKE
+            ),
             Finding(
                 f"Second crops of test knees ({AUTO_TEST})",
                 second_crops,

@@ -1,14 +1,18 @@
-"""Recognising the same radiograph twice: exactly, or resized, re-encoded or mirrored."""
+"""Recognising the same radiograph twice: exactly, by its thumbnail, or by its grain."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-SIGNATURE = 32
+from kneeoa.data.sketch_index import SketchIndex
+from kneeoa.terminal import progress
+
+_SIGNATURE = 32
 _TABLES, _BITS, _NEIGHBOURS = 48, 18, 3
 
 
@@ -18,9 +22,9 @@ def fingerprint(image: NDArray[np.float32]) -> str:
     return hashlib.sha256(repr(levels.shape).encode() + levels.tobytes()).hexdigest()[:24]
 
 
-def signature(image: NDArray[np.float32]) -> NDArray[np.int8]:
+def _signature(image: NDArray[np.float32]) -> NDArray[np.int8]:
     """A thumbnail of local detail. All knees share their outline; the detail tells them apart."""
-    small = cv2.resize(image, (SIGNATURE, SIGNATURE), interpolation=cv2.INTER_AREA)
+    small = cv2.resize(image, (_SIGNATURE, _SIGNATURE), interpolation=cv2.INTER_AREA)
     detail = small - cv2.GaussianBlur(small, (0, 0), 0.8, borderType=cv2.BORDER_REFLECT)
     # Compressing the range keeps one strong edge from deciding the match.
     evened = np.tanh(detail / (2 * np.abs(detail).mean() + 1e-12))
@@ -38,11 +42,9 @@ def _likeness(a: NDArray[np.int8], b: NDArray[np.int8]) -> NDArray[np.float32]:
     return np.asarray(best / (np.sqrt(dot(x, x) * dot(y, y)) + 1))
 
 
-def near_pairs(signatures: NDArray[np.int8], likeness: float) -> list[tuple[int, int]]:
+def _alike_pairs(signatures: NDArray[np.int8], likeness: float) -> list[tuple[int, int]]:
     """Pairs that are more alike than `likeness`, found by hashing in near-linear time."""
-    count, half = len(signatures), SIGNATURE // 2
-    if count < 2:
-        return []
+    count, half = len(signatures), _SIGNATURE // 2
     # Folding a signature onto its mirror image gives both the same hash.
     folded = signatures[..., :half].astype(np.int16) + signatures[..., : half - 1 : -1]
     folded = folded.reshape(count, -1)
@@ -62,13 +64,34 @@ def near_pairs(signatures: NDArray[np.int8], likeness: float) -> list[tuple[int,
             pairs = np.stack([order[:-step], order[step:]], axis=1)
             candidates.append(pairs[table[pairs[:, 0]] == table[pairs[:, 1]]] @ [count, 1])
     pairs = np.stack(np.divmod(np.unique(np.concatenate(candidates)), count), axis=1)
-    return [
-        (a, b)
-        for part in np.array_split(pairs, len(pairs) // 2048 + 1)
-        for a, b in part[
-            _likeness(signatures[part[:, 0]], signatures[part[:, 1]]) > likeness
-        ].tolist()
+    # The middles too, or a wide border that two knees share would decide.
+    for shown in (signatures, signatures[:, half // 2 : -half // 2, half // 2 : -half // 2]):
+        parts = np.array_split(pairs, len(pairs) // 2048 + 1)
+        pairs = np.concatenate([p[_likeness(*shown[p.T]) > likeness] for p in parts])
+    return [(a, b) for a, b in pairs.tolist()]
+
+
+def near_pairs(
+    pictures: Sequence[NDArray[Any]], negatives: Sequence[bool], likeness: float
+) -> list[tuple[int, int]]:
+    """Pairs of pictures, each given by its views, that show one radiograph.
+
+    The grain finds a copy that has been moved, and the thumbnail one that has lost its grain.
+    """
+    if likeness == 1 or len(pictures) < 2:
+        return []
+    signatures = [
+        (-1 if negative else 1) * _signature(views["pixels"][0].astype(np.float32))
+        for views, negative in zip(pictures, negatives, strict=True)
     ]
+    pairs = _alike_pairs(np.array(signatures), likeness)
+    index = SketchIndex(np.concatenate([views["sketch"] for views in pictures]))
+    owners = [number for number, views in enumerate(pictures) for _ in views]
+    own = range(0)
+    for number, views in enumerate(progress("Seeking copies", len(pictures), pictures)):
+        own = range(own.stop, own.stop + len(views))
+        pairs += [(owners[found], number) for view in views for found in index.originals(view, own)]
+    return pairs
 
 
 def equal_groups(keys: Sequence[Hashable]) -> list[list[int]]:

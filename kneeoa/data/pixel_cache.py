@@ -1,12 +1,7 @@
 """Images decoded and fitted once, kept on disk and mapped into memory."""
 
-import hashlib
-import math
-import os
-import time
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,35 +9,31 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from kneeoa.data.duplicates import SIGNATURE, fingerprint, signature
+from kneeoa.data.cache_files import RECIPE, clear, digest, own_folder
+from kneeoa.data.duplicates import fingerprint, near_pairs
 from kneeoa.data.matching import labelled_knees
 from kneeoa.data.records import Record
-from kneeoa.imaging.boxes import Knee, cut
+from kneeoa.imaging.boxes import Box, Knee
 from kneeoa.imaging.images import ImageError, read_image
-from kneeoa.imaging.locator import WEIGHTS, NoKnee, shipped_locator
-from kneeoa.imaging.preprocessing import Preprocessing
+from kneeoa.imaging.preprocessing import FRAME, Preprocessing
+from kneeoa.imaging.sketches import VIEW, find_knees, views
 from kneeoa.models.seen import Seen
 from kneeoa.parallel import threaded
-from kneeoa.storage import cache_folder, replacing
+from kneeoa.storage import read_json, replacing, write_bytes, write_json
 from kneeoa.terminal import progress
 
-# Part of every key: raise it when decoding, locating, fitting or the facts change.
-_VERSION = 4
-_KEEP_SECONDS = 30 * 24 * 3600
 _FACTS = np.dtype(
     [
         ("stamp", "S32"),
+        ("last_view", np.int64),
         ("fingerprint", "S24"),
-        ("signature", np.int8, (SIGNATURE, SIGNATURE)),
         ("negative", np.bool_),
         ("knees", np.int8),
         ("problem", "S240"),
     ]
 )
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+# A square, its picture's views, and its facts from the fingerprint on.
+_Decoded = tuple[NDArray[np.uint8], NDArray[Any], tuple[Any, ...]]
 
 
 def _stamp(record: Record) -> str:
@@ -51,116 +42,99 @@ def _stamp(record: Record) -> str:
     try:
         stat = record.path.stat()
     except OSError:
-        return _digest(name)
-    return _digest(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        return digest(name)
+    return digest(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
 
 
-@dataclass
 class _Shard:
-    """One file of squares, with the facts about each in a file beside it."""
+    """One file of squares, with their views and facts in files beside it."""
 
-    path: Path
-    size: int
-    _squares: NDArray[np.uint8] | None = None
+    def __init__(self, path: Path, size: int):
+        self.path, self.size = path, size
+        self.squares = np.asarray(np.memmap(path, np.uint8, "r")).reshape(-1, size, size)
+        self.facts = np.asarray(np.memmap(path.with_suffix(".facts"), _FACTS, "r"))
+        self._views = np.asarray(np.memmap(path.with_suffix(".views"), VIEW, "r"))
+        if (len(self.squares), len(self._views)) != (len(self.facts), self._end(len(self.facts))):
+            raise ValueError(f"the files beside {path} do not belong together")
 
-    def facts(self) -> NDArray[Any]:
-        return np.fromfile(self.path.with_suffix(".facts"), _FACTS)
+    def _end(self, count: int) -> int:
+        """How many views the first `count` squares have."""
+        return int(self.facts["last_view"][count - 1]) + 1 if count else 0
 
-    def squares(self) -> NDArray[np.uint8]:
-        if self._squares is None:
-            self._squares = np.memmap(self.path, np.uint8, "r").reshape(-1, self.size, self.size)
-        return self._squares
-
-    def is_whole(self) -> bool:
-        facts = self.path.with_suffix(".facts")
-        if not (facts.exists() and self.path.exists()):
-            return False
-        return facts.stat().st_size * self.size**2 == self.path.stat().st_size * _FACTS.itemsize
+    def views(self, place: int) -> NDArray[Any]:
+        return self._views[self._end(place) : self._end(place + 1)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Shard, (self.path, self.size)  # A spawned worker maps the file; it gets no copy.
+        return _Shard, (self.path, self.size)  # A loader's worker maps the files; it gets no copy.
 
 
-def _find(image: NDArray[np.float32], how: Preprocessing) -> Sequence[Knee | None]:
-    """An image that needs no locator is one knee, which has no box."""
+def _whole(path: Path, size: int) -> _Shard | None:
     try:
-        return shipped_locator().find(image) if how.needs_locator(image) else [None]
-    except NoKnee:
-        return []
+        return _Shard(path, size)
+    except FileNotFoundError, ValueError:
+        return None
 
 
-def _decode(record: Record, how: Preprocessing) -> tuple[NDArray[np.uint8], tuple[Any, ...]]:
+def _decode(record: Record, how: Preprocessing) -> _Decoded:
     """The square is the record's knee, or the whole picture where that cannot be told."""
     try:
-        found = _find(image := read_image(record.path), how)
+        locate = how.needs_locator(image := read_image(record.path))
+        # However it is framed, a picture that is no small square may hold a copy of one.
+        is_crop = max(image.shape) <= FRAME and Box.of(image).is_square
+        knees = find_knees(image) if locate or not is_crop else []
+        found: Sequence[Knee | None] = knees if locate else [None]  # One knee, which has no box.
         own = labelled_knees(record, [knee.half if knee else "" for knee in found])
         square, negative = how.fit(image, found[own[0]] if len(own) == 1 else None)
     except ImageError as error:
         blank = np.zeros((how.size,) * 2, np.uint8)
-        return blank, ("", 0, False, 1, str(error).encode(errors="replace"))
-    shown = image
+        return blank, np.zeros(1, VIEW), ("", False, 1, str(error).encode(errors="replace"))
     if knee := found[own[0] if own else 0] if found else None:
         negative = knee.negative
-        # Full films from one machine share so much outline that their thumbnails would match.
-        if math.prod(knee.frame.size) < image.size / 5:
-            shown = cut(image, knee.frame, how.size)[0]
-    detail = (-1 if negative else 1) * signature(shown)
-    return square, (fingerprint(image), detail, negative, len(found) if own else 0, b"")
+    facts = fingerprint(image), negative, len(found) if own else 0, b""
+    return square, views(image, knees), facts
 
 
 def _build(
-    shard: _Shard,
+    path: Path,
     records: Sequence[Record],
     stamps: list[str],
     older: list[_Shard],
     how: Preprocessing,
-) -> None:
+) -> _Shard:
     """Writes a shard, taking unchanged images from the shards that it replaces."""
     known = {
-        row["stamp"].decode(): (old, index, row.item()[1:])
+        row["stamp"].decode(): (old.squares[place], old.views(place), row.item()[2:])
         for old in older
-        for index, row in enumerate(old.facts())
+        for place, row in enumerate(old.facts)
         if not row["problem"]
     }
 
-    def load(index: int) -> tuple[NDArray[np.uint8], tuple[Any, ...]]:
-        if stamps[index] not in known:
-            return _decode(records[index], how)
-        old, place, row = known[stamps[index]]
-        return old.squares()[place], row
+    def load(index: int) -> _Decoded:
+        return known.get(stamps[index]) or _decode(records[index], how)
 
-    facts = np.zeros(len(records), _FACTS)
-    if how.locate != "never":
-        shipped_locator()  # Once, before the threads all ask for it.
-    with replacing(shard.path) as file:
+    facts, last_view = np.zeros(len(records), _FACTS), -1
+    with replacing(path) as squares, replacing(path.with_suffix(".views")) as all_views:
         loaded = progress("Decoding", len(records), threaded(load, range(len(records))))
-        for index, (square, row) in enumerate(loaded):
-            file.write(square.tobytes())
-            facts[index] = (stamps[index], *row)
-    with replacing(shard.path.with_suffix(".facts")) as file:
-        file.write(facts.tobytes())
+        for index, (square, shown, row) in enumerate(loaded):
+            squares.write(square.tobytes())
+            all_views.write(shown.tobytes())
+            last_view += len(shown)
+            facts[index] = (stamps[index], last_view, *row)
+    write_bytes(path.with_suffix(".facts"), facts.tobytes())
+    return _Shard(path, how.size)
 
 
-def _open_shard(
-    name: tuple[str, str], records: Sequence[Record], how: Preprocessing
-) -> tuple[_Shard, NDArray[Any]]:
-    locator = how.locate != "never" and WEIGHTS.stat().st_mtime_ns
-    folder, slot = cache_folder("pixels"), _digest(_VERSION, name, how, locator)
+def _open_shard(name: tuple[str, str], records: Sequence[Record], how: Preprocessing) -> _Shard:
+    folder, slot = own_folder(), digest(RECIPE, name, how)
     stamps = [_stamp(record) for record in records]
-    shard = _Shard(folder / f"{slot}-{_digest(stamps)}.pixels", how.size)
+    path = folder / f"{slot}-{digest(stamps)}.pixels"
     with FileLock(folder / f"{slot}.lock"):
         # A failure to read may have passed, so such a shard is tried again.
-        if not shard.is_whole() or (shard.facts()["problem"] != b"").any():
-            older = [_Shard(path, how.size) for path in folder.glob(f"{slot}-*.pixels")]
-            _build(shard, records, stamps, [old for old in older if old.is_whole()], how)
-        for path in folder.glob("*-*"):
-            with suppress(OSError):
-                if path.stem == shard.path.stem:
-                    os.utime(path)
-                elif slot in path.name or time.time() - path.stat().st_mtime > _KEEP_SECONDS:
-                    path.unlink()
-        shard.squares()
-        return shard, shard.facts()
+        if not (shard := _whole(path, how.size)) or (shard.facts["problem"] != b"").any():
+            older = (_whole(old, how.size) for old in folder.glob(f"{slot}-*.pixels"))
+            shard = _build(path, records, stamps, [*filter(None, older)], how)
+        clear(path, slot)
+        return shard
 
 
 class Pixels:
@@ -169,26 +143,63 @@ class Pixels:
     def __init__(self, source: Path, records: Sequence[Record], preprocessing: Preprocessing):
         self.preprocessing = preprocessing
         self._shards: list[_Shard] = []
-        self._places = np.zeros((len(records), 2), np.int64)
-        facts = np.zeros(len(records), _FACTS)
+        self._places = np.zeros((len(records), 2), np.int32)
         # A shard for each given split lets runs that skip the test split share the others.
         for split in sorted({record.split for record in records}):
             members = [index for index, record in enumerate(records) if record.split == split]
-            own = [records[index] for index in members]
-            shard, facts[members] = _open_shard((str(source), split), own, preprocessing)
             self._places[members] = [(len(self._shards), place) for place in range(len(members))]
-            self._shards.append(shard)
-        self.fingerprints: list[str] = facts["fingerprint"].astype(str).tolist()
-        self.signatures: NDArray[np.int8] = facts["signature"].copy()
-        self.negatives: list[bool] = facts["negative"].tolist()
-        # In each record's picture; 0 where the labelled one is not among them.
-        self.knees: list[int] = facts["knees"].tolist()
-        self.problems = [problem.decode(errors="ignore") for problem in facts["problem"]]
+            own = [records[index] for index in members]
+            self._shards.append(_open_shard((str(source), split), own, preprocessing))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each of a loader's workers gets a pickle, and needs none of the facts."""
+        return {name: vars(self)[name] for name in ("preprocessing", "_shards", "_places")}
+
+    def _facts(self, name: str) -> list[Any]:
+        columns = [shard.facts[name].tolist() for shard in self._shards]
+        return [columns[shard][place] for shard, place in self._places.tolist()]
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        return [mark.decode() for mark in self._facts("fingerprint")]
+
+    @cached_property
+    def negatives(self) -> list[bool]:
+        return self._facts("negative")
+
+    @cached_property
+    def knees(self) -> list[int]:
+        """How many each record's picture shows; 0 where the labelled one is not among them."""
+        return self._facts("knees")
+
+    @cached_property
+    def problems(self) -> list[str]:
+        return [problem.decode(errors="ignore") for problem in self._facts("problem")]
+
+    def views(self, index: int) -> NDArray[Any]:
+        shard, place = self._places[index]
+        return self._shards[shard].views(place)
+
+    def near_pairs(self, likeness: float) -> list[list[int]]:
+        """Pairs that show one radiograph. The last of identical images stands for them all."""
+        marks = self.fingerprints
+        slot = digest(RECIPE, self.preprocessing.locate, likeness)
+        path = own_folder() / f"{slot}-{digest(marks, self.negatives)}.pairs"
+        if not path.exists():
+            distinct = sorted({mark: index for index, mark in enumerate(marks) if mark}.values())
+            negatives = [self.negatives[index] for index in distinct]
+            found = near_pairs([*map(self.views, distinct)], negatives, likeness)
+            write_json(path, [[distinct[a], distinct[b]] for a, b in found])
+        clear(path)
+        return list(read_json(path))
 
     def seen(self, indices: Sequence[int]) -> Seen:
         """What a model that learns from these images keeps of them."""
-        return Seen(frozenset(self.fingerprints[index] for index in indices))
+        return Seen(
+            frozenset(self.fingerprints[index] for index in indices),
+            frozenset(row.tobytes() for index in indices for row in self.views(index)["sketch"]),
+        )
 
     def __getitem__(self, index: int) -> NDArray[np.uint8]:
         shard, place = self._places[index]
-        return np.array(self._shards[shard].squares()[place])
+        return np.array(self._shards[shard].squares[place])

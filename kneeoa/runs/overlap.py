@@ -2,15 +2,43 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kneeoa.data.dataset import DataSet
-from kneeoa.data.labels import id_key
+from kneeoa.data.duplicates import fingerprint
+from kneeoa.data.labels import id_key, own_id
 from kneeoa.data.records import Record
+from kneeoa.data.sketch_index import SketchIndex
 from kneeoa.data.splits import SPLITS_FILE
 from kneeoa.errors import UserError, listing
+from kneeoa.imaging.sketches import find_knees, views
 from kneeoa.models.seen import Seen
 from kneeoa.runs.stored import read_record
 from kneeoa.spreadsheet import read_csv
+
+
+class Memory:
+    """Tells whether a model has learned from a picture. Threads may share it."""
+
+    def __init__(self, seen: Seen):
+        self._seen, self._index = seen, SketchIndex(seen.table())
+
+    def knows(self, mark: str, shown: NDArray[Any]) -> bool:
+        """For a picture's fingerprint and views."""
+        found = (original for view in shown for original in self._index.originals(view))
+        return mark in self._seen.fingerprints or next(found, None) is not None
+
+    def knows_image(self, image: NDArray[np.float32]) -> bool:
+        """Seeks the knees in it, also for a model that grades whole pictures."""
+        shown = views(image, find_knees(image)) if self._seen.sketches else np.empty(0)
+        return self.knows(fingerprint(image), shown)
+
+
+def _key(patient: str) -> str:
+    return id_key(own_id(patient))
 
 
 def _learned_patients(model: Path, _later: tuple[Path, ...] = ()) -> set[str]:
@@ -23,36 +51,29 @@ def _learned_patients(model: Path, _later: tuple[Path, ...] = ()) -> set[str]:
     if run in _later or not (run / SPLITS_FILE).exists() or (record := read_record(run)) is None:
         return {""}
     rows = read_csv(run / SPLITS_FILE)
-    patients = {id_key(row["patient"]) for row in rows if row["split"] != "test"}
+    patients = {_key(row["patient"]) for row in rows if row["split"] != "test"}
     if record["inherited_fingerprints"]:
         patients |= _learned_patients(Path(record["weights"]["source"]), (*_later, run))
     return patients
 
 
 def require_unseen(
-    records: Sequence[Record],
-    fingerprints: Sequence[str],
-    seen: Seen,
-    models: Sequence[Path],
-    other_patients: bool,
+    records: Sequence[Record], known: Sequence[Record], models: Sequence[Path], other_patients: bool
 ) -> str:
-    """Refuses images in `seen`, and patients known to the runs that hold `models`.
+    """Refuses the records whose images are `known`, and patients of the runs that hold `models`.
 
     Returns why patient separation is not verified, or nothing if it is.
     """
-    if known := [
-        record
-        for record, mark in zip(records, fingerprints, strict=True)
-        if mark in seen.fingerprints
-    ]:
+    if known:
         raise UserError(
-            f"This is no test: a model trained or validated on {len(known)} of these images:"
-            f"{listing(known, 10)}\nLeave them out with data.exclude=NAME, or keep its split."
+            f"This is no test: a model trained or validated on {len(known)} of these images, or "
+            f"on copies of them:{listing(known, None)}\nLeave them out with data.exclude=NAME, or "
+            "keep its split."
         )
     if other_patients:
         return "unverified: the user states that the model learned from other patients"
     learned = set[str]().union(*map(_learned_patients, models))
-    if known := [r for r in records if r.patient and id_key(r.patient) in learned]:
+    if known := [r for r in records if r.patient and _key(r.patient) in learned]:
         raise UserError(
             f"This is no test: a model trained or validated on the patients of {len(known)} of "
             f"these images:{listing(known, 10)}\nLeave them out with data.exclude=NAME. If the ids "
@@ -67,7 +88,7 @@ def require_unseen_test(
     dataset: DataSet, seen: Seen, models: Sequence[Path], other_patients: bool
 ) -> str:
     """`require_unseen` for the test split of a data set."""
-    test = dataset.indices("test")
-    records = [dataset.records[index] for index in test]
-    marks = [dataset.pixels.fingerprints[index] for index in test]
-    return require_unseen(records, marks, seen, models, other_patients)
+    memory, pixels = Memory(seen), dataset.pixels
+    test = {index: dataset.records[index] for index in dataset.indices("test")}
+    known = [r for i, r in test.items() if memory.knows(pixels.fingerprints[i], pixels.views(i))]
+    return require_unseen([*test.values()], known, models, other_patients)

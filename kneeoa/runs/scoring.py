@@ -12,14 +12,14 @@ import numpy as np
 
 from kneeoa.data.counts import describe_data
 from kneeoa.data.dataset import broken_files
-from kneeoa.data.duplicates import fingerprint
 from kneeoa.data.matching import labelled_knees, require_one_knee_a_file, require_places
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
 from kneeoa.evaluation.results import Scored
 from kneeoa.inference.grader import Grade, Grader
-from kneeoa.runs.overlap import require_unseen
+from kneeoa.models.seen import Seen
+from kneeoa.runs.overlap import Memory, require_unseen
 from kneeoa.terminal import log, progress
 
 
@@ -46,19 +46,19 @@ def _select(collection: Collection, split: str | None) -> list[Record]:
 
 
 def _grade_files(
-    records: Sequence[Record], grader: Grader
-) -> tuple[dict[Path, list[Grade]], list[str]]:
-    """The knees of each file, and each record's fingerprint. Refuses files that cannot be read."""
+    records: Sequence[Record], grader: Grader, seen: Seen
+) -> tuple[dict[Path, list[Grade]], list[Record]]:
+    """The knees of each file, and the records in `seen`. Refuses files that cannot be read."""
     files, knees = [*dict.fromkeys(record.path for record in records)], defaultdict(list)
-    marks: dict[Path, str] = {}
+    memory, known = Memory(seen), dict[Path, bool]()
     with progress("Scoring", len(files)) as bar:
-        for grade in grader.stream(files, lambda p, image: marks.update({p: fingerprint(image)})):
+        for grade in grader.stream(files, lambda p, im: known.update({p: memory.knows_image(im)})):
             bar.update(grade.path not in knees)
             knees[grade.path].append(grade)
-    problems = ["" if r.path in marks else knees[r.path][0].status for r in records]
+    problems = ["" if r.path in known else knees[r.path][0].status for r in records]
     if (broken := broken_files(records, problems)).items:
         raise UserError(broken.text(None))
-    return knees, [marks[record.path] for record in records]
+    return knees, [record for record in records if known[record.path]]
 
 
 def _labelled_knee(record: Record, knees: list[Grade]) -> Grade:
@@ -80,22 +80,23 @@ def score_collection(
     records, bundles = _select(collection, split), [model.bundle for model in grader.models]
     if not grader.locates:
         require_one_knee_a_file(records)
-    knees, fingerprints = _grade_files(records, grader)
+    is_test = split not in ("train", "val")
+    seen = reduce(or_, (bundle.seen for bundle in bundles)) if is_test else Seen()
+    knees, known = _grade_files(records, grader, seen)
     # As in training, a label is matched to the knees that were found.
     halved = [path for path, own in knees.items() if own[0].place and not all(k.box for k in own)]
     knees |= {path: [knee for knee in knees[path] if knee.box] for path in halved}
     of_two = [record for record in records if len(knees[record.path]) == 2]
     require_places(of_two)
     data, notices = describe_data(replace(collection, records=records)), []
-    if split in ("train", "val"):
+    if split and not is_test:
         notices.append(
             f"This is the {split} split, not a test: the model may have learned from it."
         )
         data["patient_separation"] = "not checked"
     else:
-        seen = reduce(or_, (bundle.seen for bundle in bundles))
         folders = [bundle.folder for bundle in bundles if bundle.folder]
-        caveat = require_unseen(records, fingerprints, seen, folders, options.other_patients)
+        caveat = require_unseen(records, known, folders, options.other_patients)
         split, data["patient_separation"] = "test", caveat or data["patient_separation"]
     if shared := sum(not record.place for record in of_two):
         notices.append(f"{shared} images show two knees under one label: the worse grade counts.")

@@ -4,6 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from kneeoa.data import dataset
+from kneeoa.data.dataset import DataSet
+from kneeoa.data.framing import framed
+from kneeoa.data.options import SplitOptions
+from kneeoa.data.sources import read_source
+from kneeoa.errors import UserError
 from kneeoa.spreadsheet import read_csv
 from tests.support import knee, kneeoa, metrics, train, write_dicom
 
@@ -32,6 +38,11 @@ COPIES = {
     "encoded.jpg": ("Near-duplicates", lambda image: image),
     "mirrored.png": ("Near-duplicates", ImageOps.mirror),
     "negative.png": ("Near-duplicates", ImageOps.invert),
+    "small.png": ("Near-duplicates", lambda image: image.resize((64, 64))),
+    "border.png": ("Near-duplicates", lambda image: ImageOps.expand(image, (4, 9, 14, 2))),
+    "mount.png": ("Near-duplicates", lambda image: ImageOps.expand(image, 70, 12)),
+    "crop.png": ("Near-duplicates", lambda image: image.crop((14, 4, 124, 118))),
+    "tilt.jpg": ("Near-duplicates", lambda image: image.rotate(6, Image.Resampling.BICUBIC)),
 }
 
 
@@ -45,6 +56,47 @@ def test_a_copy_across_splits(name, own_knees, tmp_path):
     assert found["Duplicates with conflicting grades"] == [item]
     assert ("Likely negatives" in found) == (name == "negative.png")
     assert f"{kind} across splits" not in findings(own_knees, tmp_path / "audit", 0, "--splits=new")
+
+
+def data_set(source, settled=None, **options):
+    return DataSet(read_source(source), framed("joint"), SplitOptions(**options), settled=settled)
+
+
+def add_cropped_copy(source, split):
+    original = min(source.glob("train/1/*"))
+    Image.open(original).crop((5, 5, 125, 125)).save(copy := source / split / "1/9999999L.png")
+    return original, copy
+
+
+def test_a_likeness_of_one_finds_no_near_duplicates(own_knees):
+    add_cropped_copy(own_knees, "test")
+    assert [len(data_set(own_knees, likeness=x).near) for x in (0.96, 1, 0.99)] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("how", ["given", "new", "a/run/that/is/gone"])
+def test_settled_splits_stand_although_a_copy_crosses_them(how, own_knees):
+    add_cropped_copy(own_knees, "test")
+    swap = {"train": "val", "val": "train", "test": "test"}
+    stored = [swap[record.split] for record in read_source(own_knees).records]
+    data = data_set(own_knees, stored, splits=how)
+    data.require_fit()
+    assert [record.split for record in data.records] == stored
+
+
+def test_a_published_copy_is_listed_and_passes_only_where_it_was_published(own_knees, monkeypatch):
+    original, copy = add_cropped_copy(own_knees, "val")
+    data = data_set(own_knees)
+    with pytest.raises(UserError, match="Near-duplicates across splits"):
+        data.require_fit()
+    pair = {(data.pixels.fingerprints[i], data.records[i].split) for i in data.near[0]}
+    monkeypatch.setattr(dataset, "_PUBLISHED_COPIES", (pair,))
+    data.require_fit()
+    assert [f.title for f in data.findings() if original.name in str(f.items)] == [
+        "Groups of near-duplicates"
+    ]
+    copy.rename(own_knees / "test/1" / copy.name)
+    with pytest.raises(UserError, match="Near-duplicates across splits"):
+        data_set(own_knees).require_fit()
 
 
 def test_training_refuses_pooled_second_crops_until_resplit(own_knees, tmp_path, capsys):

@@ -1,23 +1,31 @@
 import os
 import pickle
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from kneeoa.data import pixel_cache
+from kneeoa.data import cache_files, pixel_cache
 from kneeoa.data.pixel_cache import Pixels
 from kneeoa.data.records import Record
 from kneeoa.imaging.preprocessing import Preprocessing
-from kneeoa.storage import cache_folder
-from tests.support import knee
+from tests.support import ROOT, knee
 
 HOW = Preprocessing(128, (0, 128))
 
 
-def test_each_version_of_a_file_is_decoded_once(tmp_path, monkeypatch):
+@pytest.fixture
+def records(tmp_path, monkeypatch):
+    monkeypatch.setenv("KNEEOA_CACHE", str(tmp_path / "cache"))
     records = [Record(tmp_path / f"{seed}.bmp", 0) for seed in range(3)]
     for seed, record in enumerate(records):
         Image.fromarray(knee(seed)).save(record.path)
+    return records
+
+
+def test_each_version_of_a_file_is_decoded_once(records, tmp_path, monkeypatch):
     read, decode = [], pixel_cache.read_image
     monkeypatch.setattr(pixel_cache, "read_image", lambda path: read.append(path) or decode(path))
     first = Pixels(tmp_path, records, HOW)
@@ -32,8 +40,80 @@ def test_each_version_of_a_file_is_decoded_once(tmp_path, monkeypatch):
     assert read[3:] == [records[1].path]
     assert np.array_equal(second[1], first[2])
     assert np.array_equal(second[0], first[0])
-    assert cache_folder("pixels").stat().st_mode & 0o777 == 0o700
+    assert second.views(0).tobytes() == first.views(0).tobytes()
+    assert cache_files.own_folder().stat().st_mode & 0o777 == 0o700
+    assert len([*cache_files.own_folder().glob("*.pixels")]) == 1
 
-    # A spawned loader worker gets the file's name, not the pixels.
-    assert len(sent := pickle.dumps(second)) < 128 * 128
-    assert np.array_equal(pickle.loads(sent)[1], second[1])
+
+def test_a_loaders_worker_gets_names_and_no_content(records, tmp_path):
+    pixels = Pixels(tmp_path, records * 100, HOW)
+    marks = pixels.fingerprints
+    assert len(sent := pickle.dumps(pixels)) < 1500 + 8 * len(marks)
+    assert np.array_equal(pickle.loads(sent)[299], pixels[2])
+    assert pickle.loads(sent).fingerprints == marks
+
+
+def test_only_the_caches_own_files_expire(records, tmp_path):
+    (shared := tmp_path / "cache/pixels").mkdir(parents=True)
+    shared.chmod(0o755)
+    Pixels(tmp_path / "earlier", records, HOW).near_pairs(0.9)
+    own = cache_files.own_folder()
+    (shard,) = own.glob("*.pixels")
+    (own / f".{shard.name}.x1_y.partial").touch()
+    expired = [*own.glob("*-*")]
+    theirs = [
+        shared / "a-b.txt",
+        shared / shard.name,
+        own / "a-b.pixels",
+        own / f"{shard.name}.bak",
+    ]
+    for path in theirs:
+        path.write_text("theirs")
+    for path in expired + theirs:
+        os.utime(path, (0, 0))
+    Pixels(tmp_path, records, HOW)
+    assert len(expired) == 5 and not any(path.exists() for path in expired)
+    assert {(path.read_text(), path.stat().st_mtime) for path in theirs} == {("theirs", 0)}
+    assert shared.stat().st_mode & 0o777 == 0o755
+    assert {*shared.iterdir()} == {own, *theirs[:2]}
+
+
+@pytest.mark.parametrize("part", ["pixels", "views", "facts"])
+def test_a_cut_file_is_made_again(part, records, tmp_path):
+    wanted = (pixels := Pixels(tmp_path, records, HOW))[2], pixels.seen([2])
+    (path,) = cache_files.own_folder().glob(f"*.{part}")
+    os.truncate(path, path.stat().st_size // 3)
+    pixels = Pixels(tmp_path, records, HOW)
+    assert np.array_equal(pixels[2], wanted[0]) and pixels.seen([2]) == wanted[1]
+
+
+def test_another_recipe_decodes_again(records, tmp_path, monkeypatch):
+    before = Pixels(tmp_path, records, HOW)
+    monkeypatch.setattr(pixel_cache, "read_image", lambda path: knee(7).astype(np.float32))
+    monkeypatch.setattr(pixel_cache, "RECIPE", "edited")
+    assert not np.array_equal(Pixels(tmp_path, records, HOW)[0], before[0])
+
+
+def test_the_recipe_follows_code_locator_and_libraries(tmp_path, monkeypatch):
+    package = tmp_path / "kneeoa"
+    shutil.copytree(ROOT / "kneeoa", package, ignore=shutil.ignore_patterns("grader*"))
+    monkeypatch.setattr(cache_files, "__file__", str(package / "data/cache_files.py"))
+    monkeypatch.setattr(cache_files, "WEIGHTS", package / "shipped/locator.safetensors")
+    (package / "training/module.py").write_text("# This shapes no pixel.")
+    recipes = [cache_files._recipe()]
+    assert recipes == [cache_files.RECIPE]
+    edited = ["imaging/dicom.py", "imaging/preprocessing.py", "imaging/new.py", "data/matching.py"]
+    for name in [*edited, "data/pixel_cache.py", "shipped/locator.safetensors"]:
+        (package / name).write_text("# Edited.")
+        recipes.append(cache_files._recipe())
+    monkeypatch.setattr(cache_files, "distributions", lambda name: [SimpleNamespace(version="99")])
+    assert len({*recipes, cache_files._recipe()}) == len(recipes) + 1
+
+
+def test_the_search_for_copies_is_kept_for_the_same_images(records, tmp_path, monkeypatch):
+    Image.fromarray(knee(0)[4:, 4:]).save(records[2].path)
+    found = Pixels(tmp_path, records, HOW).near_pairs(0.96)
+    assert {frozenset(pair) for pair in found} == {frozenset({0, 2})}
+    assert Pixels(tmp_path, records[:2], HOW).near_pairs(0.96) == []
+    monkeypatch.delattr(pixel_cache, "near_pairs")
+    assert Pixels(tmp_path, records, HOW).near_pairs(0.96) == found

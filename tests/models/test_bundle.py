@@ -4,13 +4,19 @@ import shutil
 import pytest
 
 from kneeoa.errors import UserError
-from kneeoa.models.bundle import load_bundle
+from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
 from kneeoa.spreadsheet import read_csv
 
 
 def test_what_is_handed_on_names_no_path_or_patient(run, knees):
     files = sorted(path.name for path in (run / "model").iterdir())
-    assert files == ["fingerprints.txt", "model.json", "model.safetensors"]
+    assert files == [
+        "fingerprints.txt",
+        "grain.bin",
+        "landmarks.bin",
+        "model.json",
+        "model.safetensors",
+    ]
     rows = read_csv(run / "splits.csv")
     for page in (run / "model" / "model.json", run / "report.html"):
         text = page.read_text()
@@ -20,6 +26,20 @@ def test_what_is_handed_on_names_no_path_or_patient(run, knees):
     assert load_bundle(run).seen.fingerprints == {
         row["fingerprint"] for row in rows if row["split"] != "test"
     }
+
+
+def test_the_shipped_model_has_a_small_sketch_of_each_knee():
+    seen = load_bundle(SHIPPED_MODEL).seen
+    assert len(seen.sketches) == len(seen.fingerprints) > 6000
+    assert {len(sketch) for sketch in seen.sketches} == {278}
+    assert all((SHIPPED_MODEL / name).read_bytes() == kept for name, kept in seen.files().items())
+
+
+@pytest.mark.parametrize("name", ["grain.bin", "landmarks.bin"])
+def test_a_lost_sketch_file_is_noticed(name, run, tmp_path):
+    (shutil.copytree(run / "model", tmp_path / "model") / name).unlink()
+    with pytest.raises(UserError, match="damaged"):
+        load_bundle(tmp_path / "model")
 
 
 def test_a_later_format_and_a_cut_file_are_refused(run, tmp_path):
