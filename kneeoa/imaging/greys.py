@@ -77,7 +77,7 @@ def _windows(film: Dataset, low: float, high: float) -> Iterator[_Curve]:
         offset: Levels = (levels - centre) / width
         if function == "SIGMOID":
             return np.asarray((high - low) / (1 + np.exp((-4 * offset).clip(max=700))) + low)
-        return (offset + 0.5).clip(0, 1) * (high - low) + low
+        return np.asarray((offset + 0.5).clip(0, 1) * (high - low) + low)
 
     given = zip(numbers(film, "WindowCenter"), numbers(film, "WindowWidth"), strict=False)
     for centre, width in given:
