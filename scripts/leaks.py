@@ -21,12 +21,13 @@ from kneeoa.data.pixel_cache import Pixels
 from kneeoa.data.records import Record
 from kneeoa.data.sketch_index import SketchIndex
 from kneeoa.data.sources import read_source
-from kneeoa.imaging.images import read_image
+from kneeoa.imaging.films import Film
 from kneeoa.imaging.sketches import views
 from kneeoa.runs.overlap import Memory
 
 RNG = np.random.default_rng(0)
 LIKENESS = 0.96
+WAYS = [framed("locate")]
 
 
 def jpeg(image: Image.Image, quality: int) -> Image.Image:
@@ -103,7 +104,7 @@ def main() -> None:
     closest(pixels, collection.records)
     memory = Memory(pixels.seen(learned))
     test = [record for record in records if record.split == "test"]
-    taken = sum(memory.knows_image(read_image(record.path)) for record in test)
+    taken = sum(memory.knows_film(Film(record.path, WAYS)) for record in test)
     print(f"Test knees taken for seen ones: {taken} of {len(test)}")
 
     # The method's settings were chosen on copies of knees with the lowest ids.
@@ -113,7 +114,7 @@ def main() -> None:
         copies = [Record(Path(folder, f"{number}.png"), 0) for number in range(len(kinds))]
         for copy, kind, index in zip(copies, kinds, originals, strict=True):
             KINDS[kind](Image.open(collection.records[index].path)).save(copy.path)
-        known = [memory.knows_image(read_image(copy.path)) for copy in copies]
+        known = [memory.knows_film(Film(copy.path, WAYS)) for copy in copies]
         copied = Pixels(Path(folder), copies, framed("joint"))
 
     others = RNG.choice(np.setdiff1d(range(count), originals), (args.times - 1) * count).tolist()

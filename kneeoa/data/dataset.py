@@ -83,7 +83,7 @@ class DataSet:
         given = set() if earlier else {record.split for record in collection.records} - {""}
         if earlier and settled is None:
             keep_earlier_splits(Path(options.splits).expanduser(), self.records, marks)
-        self.test_is_given = "test" in given
+        self.test_is_given = "test" in given or any(r.in_test for r in collection.records)
         self.generated = any(not record.split for record in self.records)
         if settled is not None:
             for record, split in zip(collection.records, settled, strict=True):
@@ -111,9 +111,14 @@ class DataSet:
         marks = self.pixels.fingerprints
         return {(marks[index], self.records[index].split) for index in group} in _PUBLISHED_COPIES
 
+    def crossing_patients(self) -> list[list[Record]]:
+        """The records of each patient who is in more than one split."""
+        everyone = self.collection.records
+        patients = ([everyone[i] for i in group] for group in _patients(everyone))
+        return [own for own in patients if len({record.split for record in own}) > 1]
+
     def findings(self) -> list[Finding]:
         everyone = self.collection.records
-        patients = [[everyone[i] for i in group] for group in _patients(everyone)]
         identical, near, unknown = (
             [[self.records[i] for i in group] for group in groups]
             for groups in (self.identical, self.near, filterfalse(self._is_published, self.near))
@@ -137,7 +142,7 @@ class DataSet:
         negatives = zip(self.records, self.pixels.negatives, strict=True)
         return [
             broken_files(self.records, self.pixels.problems),
-            Finding("Patients in more than one split", lines(patients, "split"), _RESPLIT),
+            Finding("Patients in more than one split", lines(self.crossing_patients()), _RESPLIT),
             Finding("Identical images across splits", lines(identical, "split"), _RESPLIT),
             Finding(
                 "Near-duplicates across splits", lines(unknown, "split"), _RESPLIT + _NOT_ALIKE

@@ -1,14 +1,13 @@
 """Deciding how data is framed: as it is, or by the locator; whole, or cut to the joint band."""
 
-from pathlib import Path
 from typing import Literal
 
 from PIL import Image
 
 from kneeoa.data.patients import OAI_NAME
-from kneeoa.data.records import Collection
-from kneeoa.imaging.images import ImageError, read_image
-from kneeoa.imaging.locator import NoKnee, shipped_locator
+from kneeoa.data.records import Collection, Record
+from kneeoa.imaging.films import Film
+from kneeoa.imaging.images import ImageError
 from kneeoa.imaging.preprocessing import FRAME, Preprocessing
 from kneeoa.parallel import threaded
 
@@ -22,14 +21,13 @@ JOINT_BAND = (64, 192)
 _SAMPLE, _ENOUGH = 16, 0.7
 
 
-def _outside_test(collection: Collection) -> list[Path]:
-    paths = [record.path for record in collection.records if record.split != "test"]
-    return paths or [record.path for record in collection.records]
+def _outside_test(collection: Collection) -> list[Record]:
+    return [record for record in collection.records if record.split != "test"] or collection.records
 
 
 def is_knee_kl224(collection: Collection) -> bool:
     """Whether these are kneeKL224's own crops, known by name and size."""
-    paths = _outside_test(collection)
+    paths = [record.path for record in _outside_test(collection)]
     if not all(p.name[0] == "9" and p.suffix == ".png" and OAI_NAME.match(p.stem) for p in paths):
         return False
     for path in paths[:: len(paths) // 100 + 1]:
@@ -46,15 +44,15 @@ def detect_framing(collection: Collection) -> Framing:
     """`joint` for phantoms and kneeKL224; `locate` if a sample shows knees; else `whole`."""
     if collection.synthetic or is_knee_kl224(collection):
         return "joint"
-    locator, paths = shipped_locator(), _outside_test(collection)
+    records, ways = _outside_test(collection), [framed("locate")]
 
-    def shows_knee(path: Path) -> bool | None:
+    def shows_knee(record: Record) -> bool | None:
         try:
-            return bool(locator.find(read_image(path)))
-        except ImageError as error:
-            return False if isinstance(error, NoKnee) else None
+            return bool(Film(record.path, ways, record.turn).knees)
+        except ImageError:
+            return None
 
-    found = list(threaded(shows_knee, paths[:: len(paths) // _SAMPLE + 1]))
+    found = list(threaded(shows_knee, records[:: len(records) // _SAMPLE + 1]))
     return "locate" if found.count(True) > _ENOUGH * (len(found) - found.count(None)) else "whole"
 
 

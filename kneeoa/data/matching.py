@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from kneeoa.data.records import Record
 from kneeoa.errors import UserError, listing
+from kneeoa.imaging.boxes import Knee
 from kneeoa.imaging.tags import PLACES, SIDES
 
 NEEDS_ORIENTATION = (
@@ -12,12 +13,13 @@ NEEDS_ORIENTATION = (
 )
 
 
-def labelled_knees(record: Record, halves: Sequence[str]) -> list[int]:
-    """Which of the knees found, each given by its half of the picture, a label may be for.
+def labelled_knees(record: Record, knees: Sequence[Knee | None]) -> list[int]:
+    """Which of the knees of a `Film` a label may be for.
 
     A lone knee is not taken if the film is listed for both sides, or if it lies in the other
     side's half.
     """
+    halves = [knee.half if knee else "" for knee in knees]
     if len(halves) == 2:
         return [PLACES[2].index(record.place)] if record.place else [0, 1]
     is_other = record.paired or {*halves, record.place} == {*PLACES[2]}

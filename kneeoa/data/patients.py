@@ -74,6 +74,7 @@ def identify(collection: Collection, options: SourceOptions) -> None:
     for record in collection.records:
         path, tags = record.path, tags_of(record.path, options.ignore_tags)
         record.guessed = record.guessed and bool(record.patient)
+        record.turn = "side" not in options.ignore_tags
         if pattern:
             inside = path.relative_to(root) if path.is_relative_to(root) else path
             texts = (path.stem, path.name, inside.as_posix())

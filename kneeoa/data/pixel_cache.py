@@ -13,10 +13,10 @@ from kneeoa.data.cache_files import RECIPE, clear, digest, own_folder
 from kneeoa.data.duplicates import fingerprint, near_pairs
 from kneeoa.data.matching import labelled_knees
 from kneeoa.data.records import Record
-from kneeoa.imaging.boxes import Box, Knee
-from kneeoa.imaging.images import ImageError, read_image
-from kneeoa.imaging.preprocessing import FRAME, Preprocessing
-from kneeoa.imaging.sketches import VIEW, find_knees, views
+from kneeoa.imaging.films import Film
+from kneeoa.imaging.images import ImageError
+from kneeoa.imaging.preprocessing import Preprocessing
+from kneeoa.imaging.sketches import VIEW
 from kneeoa.models.seen import Seen
 from kneeoa.parallel import threaded
 from kneeoa.storage import read_json, replacing, write_bytes, write_json
@@ -38,7 +38,7 @@ _Decoded = tuple[NDArray[np.uint8], NDArray[Any], tuple[Any, ...]]
 
 def _stamp(record: Record) -> str:
     """Changes with the file. The change time catches a copy that keeps size and date."""
-    name = str(record.path), record.place, record.paired
+    name = str(record.path), record.place, record.paired, record.turn
     try:
         stat = record.path.stat()
     except OSError:
@@ -78,20 +78,16 @@ def _whole(path: Path, size: int) -> _Shard | None:
 def _decode(record: Record, how: Preprocessing) -> _Decoded:
     """The square is the record's knee, or the whole picture where that cannot be told."""
     try:
-        locate = how.needs_locator(image := read_image(record.path))
-        # However it is framed, a picture that is no small square may hold a copy of one.
-        is_crop = max(image.shape) <= FRAME and Box.of(image).is_square
-        knees = find_knees(image) if locate or not is_crop else []
-        found: Sequence[Knee | None] = knees if locate else [None]  # One knee, which has no box.
-        own = labelled_knees(record, [knee.half if knee else "" for knee in found])
-        square, negative = how.fit(image, found[own[0]] if len(own) == 1 else None)
+        film = Film(record.path, [how], record.turn)
+        found, own = film.knees, labelled_knees(record, film.knees)
+        square, negative = how.fit(film.image, found[own[0]] if len(own) == 1 else None)
     except ImageError as error:
         blank = np.zeros((how.size,) * 2, np.uint8)
         return blank, np.zeros(1, VIEW), ("", False, 1, str(error).encode(errors="replace"))
     if knee := found[own[0] if own else 0] if found else None:
         negative = knee.negative
-    facts = fingerprint(image), negative, len(found) if own else 0, b""
-    return square, views(image, knees), facts
+    facts = fingerprint(film.image), negative, len(found) if own else 0, b""
+    return square, film.views(), facts
 
 
 def _build(

@@ -26,6 +26,7 @@ class Record:
     blank_patient: bool = False  # in a table whose other rows name theirs
     place: str = ""  # where this side's knee is, if the picture turns out to show two
     paired: bool = False  # the file is listed once for each side
+    turn: bool = True  # as its orientation tag says
     guessed: bool = False  # `patient` groups images, but may be a visit's or a film's number
     cells: dict[str, str] = field(default_factory=dict)  # the whole row, by column and by role
     in_test: bool | None = None  # what `test_where` says, if it is set

@@ -1,6 +1,7 @@
 """Finding the knees in a picture, each framed as kneeKL224's are."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import product
@@ -183,8 +184,12 @@ class Locator:
         return sorted(found)
 
 
+_COMPILING = threading.Lock()
+
+
 def shipped_locator(precision: str = "fp32") -> Locator:
-    return _compiled(precision)  # A cache would keep the default and a spelled-out fp32 apart.
+    with _COMPILING:
+        return _compiled(precision)
 
 
 @cache

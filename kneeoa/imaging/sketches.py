@@ -7,7 +7,6 @@ Model folders store sketches, so a change to `SKETCH`, or to how one is made, ne
 """
 
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kneeoa.imaging.boxes import Box, Knee, cut, resized
-from kneeoa.imaging.locator import Image, NoKnee, shipped_locator
+from kneeoa.imaging.locator import Image
 
 _SIDE, _KEPT, _SPOTS = 128, 15, 1024
 # Landmarks are sought in the picture at each of these sides, and a sketch's at the middle one.
@@ -40,17 +39,6 @@ SAME_GRAIN = 9
 _AROUND = (np.mgrid[:8, :8].reshape(2, -1).T - 3.5) @ [2.2, 2.2j]
 # Evenly spread over the middle, in no rows: a grid could beat with a JPEG's blocks.
 _PLACES = 0.15 + 0.7 * ((np.arange(_SPOTS)[:, None] + 0.5) * [1 / _SPOTS, (5**0.5 - 1) / 2] % 1)
-_COMPILING = threading.Lock()
-
-
-def find_knees(image: Image) -> list[Knee]:
-    """The knees that the locator finds, if any."""
-    with _COMPILING:
-        locator = shipped_locator()
-    try:
-        return locator.find(image)
-    except NoKnee:
-        return []
 
 
 def _blurred(image: Image, sigma: float) -> Image:

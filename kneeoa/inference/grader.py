@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from kneeoa.errors import UserError
 from kneeoa.imaging.boxes import Box, Knee
 from kneeoa.imaging.files import is_image, walk
-from kneeoa.imaging.images import ImageError, read_image, read_with_layout
-from kneeoa.imaging.locator import NotUpright, shipped_locator
+from kneeoa.imaging.films import Film
+from kneeoa.imaging.images import ImageError, read_image
 from kneeoa.imaging.preprocessing import Preprocessing
 from kneeoa.imaging.tags import PLACES, TagKind, Tags, side_at, tag_kinds, tags_of
 from kneeoa.inference.model import BATCH, Model, Precision
@@ -22,12 +22,8 @@ from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
 from kneeoa.parallel import threaded
 from kneeoa.tasks import load_task
 
-Watcher = Callable[[Path, NDArray[np.float32]], None]
+Watcher = Callable[[Film], None]
 _MISSED = "no knee: what this half of the picture shows was not recognised as a frontal knee"
-_MISTURNED = (
-    "no upright knee: not once it is turned as its DICOM orientation tag says; "
-    "if that is wrong, use --ignore-tags side"
-)
 
 
 @dataclass(frozen=True)
@@ -128,21 +124,20 @@ class Grader:
         self.models = [Model(bundle, device, precision) for bundle in bundles]
         self.synthetic = any(bundle.synthetic for bundle in bundles)
         self.locates = any(model.preprocessing.locate != "never" for model in self.models)
-        self._locator = shipped_locator(precision) if self.locates else None
+        self._precision = precision
 
     def _prepare(self, path: Path, watch: Watcher) -> list[tuple[Grade, list[NDArray[np.uint8]]]]:
         """Each knee, with its square for each model."""
         if (tags := tags_of(path, self._ignore_tags) or Tags()).unusable:
             return [(Grade(path, _refusal(tags)), [])]
         try:
-            image, layout = read_with_layout(path, self._turn)
-            watch(path, image)
             ways = [model.preprocessing for model in self.models]
-            found: Sequence[Knee | None] = [None]
-            if self._locator and any(how.needs_locator(image) for how in ways):
-                found = self._locator.find(image)
+            watch(film := Film(path, ways, self._turn, self._precision))
+            if film.refusal:
+                return [(Grade(path, film.refusal), [])]
+            image, layout = film.image, film.layout
             knees: list[tuple[Grade, list[NDArray[np.uint8]]]] = []
-            for place, knee in _by_place(found, tags).items():
+            for place, knee in _by_place(film.knees, tags).items():
                 side = side_at(place, tags)
                 if place and not knee:
                     knees.append((Grade(path, _MISSED, place=place, side=side), []))
@@ -151,14 +146,13 @@ class Grader:
                 grade = Grade(path, "ok", place=place, side=side, box=box, located=knee)
                 knees.append((grade, [_square(image, grade, how) for how in ways]))
         except ImageError as error:
-            mistagged = isinstance(error, NotUpright) and layout.turns
-            return [(Grade(path, _MISTURNED if mistagged else str(error)), [])]
+            return [(Grade(path, str(error)), [])]
         return knees
 
-    def stream(self, files: Sequence[Path], watch: Watcher = lambda *_: None) -> Iterator[Grade]:
+    def stream(self, files: Sequence[Path], watch: Watcher = lambda _: None) -> Iterator[Grade]:
         """Yields a result for each knee in order, holding only a few images at a time.
 
-        `watch` is called, on any thread, with each file that could be read and its pixels.
+        `watch` is called, on any thread, with each file that could be read.
         """
         knees = chain.from_iterable(threaded(lambda path: self._prepare(Path(path), watch), files))
         for batch in batched(knees, BATCH, strict=False):

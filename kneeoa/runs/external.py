@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kneeoa.data.dataset import DataSet, broken_files
+from kneeoa.data.entries import entries
 from kneeoa.data.options import SourceOptions, SplitOptions
 from kneeoa.data.records import Collection
 from kneeoa.data.sources import read_source
@@ -22,16 +23,16 @@ PREFIX = "external/"
 
 
 class ExternalSet:
-    """A source's test split, or all of it if it has no splits. Making it reads no pixels."""
+    """A source without its training and validation splits. Making it reads no pixels."""
 
     def __init__(self, name: str, source: Any, task: Task, other_patients: bool):
         self.name, self._options = name, SourceOptions(other_patients=other_patients)
-        self._ignored = source.get("ignore_tags", ()) if isinstance(source, dict) else ()
         with self._named():
             whole = read_source(source, self._options)
             whole.scale.require_answers(task, "the labels")
-            has_splits = any(record.split for record in whole.records)
-            chosen = [r for r in whole.records if r.split == "test" or not has_splits]
+            listed = entries(source, self._options)
+            self._ignored = {kind for _, own in listed for kind in own.ignore_tags}
+            chosen = [record for record in whole.records if record.split in ("test", "")]
             if not chosen:
                 raise UserError("It has splits, but no test split.")
         self.collection: Collection = replace(
@@ -48,7 +49,7 @@ class ExternalSet:
     def read(self, how: Preprocessing) -> DataSet:
         with self._named():
             splits = ["test"] * len(self.collection.records)
-            dataset = DataSet(self.collection, how, SplitOptions(), settled=splits)  # type: ignore[call-arg]
+            dataset = DataSet(self.collection, how, SplitOptions(), settled=splits)
             if (broken := broken_files(dataset.records, dataset.pixels.problems)).items:
                 raise UserError(broken.text(None))
         return dataset

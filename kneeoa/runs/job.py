@@ -119,6 +119,7 @@ def _record(
         "directory": str(Path.cwd()),
         "weights": {"name": origin, "source": weights.source, "sha256": weights.checksum()},
         "data_fingerprint": data.fingerprints(settings.test),
+        "ids_known": not any(record.guessed for record in records),
         "test_is_given": dataset.test_is_given,
         "separation_caveat": caveat,
         "inherited_fingerprints": sorted(inherited.fingerprints),

@@ -14,7 +14,7 @@ from kneeoa.data.records import Record
 from kneeoa.data.sketch_index import SketchIndex
 from kneeoa.data.splits import SPLITS_FILE
 from kneeoa.errors import UserError, listing
-from kneeoa.imaging.sketches import find_knees, views
+from kneeoa.imaging.films import Film
 from kneeoa.models.seen import Seen
 from kneeoa.runs.stored import read_record
 from kneeoa.spreadsheet import read_csv
@@ -31,10 +31,9 @@ class Memory:
         found = (original for view in shown for original in self._index.originals(view))
         return mark in self._seen.fingerprints or next(found, None) is not None
 
-    def knows_image(self, image: NDArray[np.float32]) -> bool:
-        """Seeks the knees in it, also for a model that grades whole pictures."""
-        shown = views(image, find_knees(image)) if self._seen.sketches else np.empty(0)
-        return self.knows(fingerprint(image), shown)
+    def knows_film(self, film: Film) -> bool:
+        shown = film.views() if self._seen.sketches else np.empty(0)
+        return self.knows(fingerprint(film.image), shown)
 
 
 def _key(patient: str) -> str:
@@ -52,6 +51,8 @@ def _learned_patients(model: Path, _later: tuple[Path, ...] = ()) -> set[str]:
         return {""}
     rows = read_csv(run / SPLITS_FILE)
     patients = {_key(row["patient"]) for row in rows if row["split"] != "test"}
+    if not record.get("ids_known"):
+        patients.add("")
     if record["inherited_fingerprints"]:
         patients |= _learned_patients(Path(record["weights"]["source"]), (*_later, run))
     return patients

@@ -52,7 +52,7 @@ def _grade_files(
     files, knees = [*dict.fromkeys(record.path for record in records)], defaultdict(list)
     memory, known = Memory(seen), dict[Path, bool]()
     with progress("Scoring", len(files)) as bar:
-        for grade in grader.stream(files, lambda p, im: known.update({p: memory.knows_image(im)})):
+        for grade in grader.stream(files, lambda f: known.update({f.path: memory.knows_film(f)})):
             bar.update(grade.path not in knees)
             knees[grade.path].append(grade)
     problems = ["" if r.path in known else knees[r.path][0].status for r in records]
@@ -65,8 +65,7 @@ def _labelled_knee(record: Record, knees: list[Grade]) -> Grade:
     """The knee that a label is for: its side's, or the worse of two."""
     if not knees[0].probabilities:
         return knees[0]
-    halves = [knee.located.half if knee.located else "" for knee in knees]
-    if not (own := [knees[index] for index in labelled_knees(record, halves)]):
+    if not (own := [knees[index] for index in labelled_knees(record, [k.located for k in knees])]):
         return Grade(record.path, f"one knee found, which may not be side {record.side}")
     # Of two with the same class, the one that leans higher.
     return max(own, key=lambda k: (k.prediction, sum(i * p for i, p in enumerate(k.probabilities))))
@@ -100,6 +99,8 @@ def score_collection(
         split, data["patient_separation"] = "test", caveat or data["patient_separation"]
     if shared := sum(not record.place for record in of_two):
         notices.append(f"{shared} images show two knees under one label: the worse grade counts.")
+    if unsplit := sum(not r.split for r in collection.records) * all(r.split for r in records):
+        notices.append(f"{unsplit} images are in no split, and were not scored.")
     if halved:
         notices.append(f"{len(halved)} images may show a second knee that was not recognised.")
 

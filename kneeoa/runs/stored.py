@@ -15,7 +15,7 @@ from kneeoa.errors import UserError
 from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import check_format, read_json
 
-# Version 1 has no `directory`, and its fingerprints may come from another decoder.
+# Version 1 has no `directory` or `ids_known`, and its fingerprints may come from another decoder.
 FORMAT_VERSION = 2
 CONFIG_FILE, RECORD_FILE, HISTORY_FILE = "config.yaml", "run.json", "history.csv"
 METRICS_FILE, FAILURE_FILE = "metrics.json", "failure.json"
