@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from kneeoa.inference.export import to_onnx
 from kneeoa.inference.model import GRAPH, fits_graph
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle, save_bundle
+from kneeoa.models.graphs import to_onnx
 
 
 def halved(weights: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

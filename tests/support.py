@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 from kneeoa import cli
 from kneeoa.data.phantoms import MARKER, draw_knee, write_phantoms
+from kneeoa.imaging import films
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -54,6 +55,13 @@ def start(*arguments, env=(), **options):
     command = [sys.executable, str(ROOT / "train.py"), *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env={**os.environ, **dict(env)}, **pipes, **options)
+
+
+def files_decoded(monkeypatch):
+    """A list that grows by each file that is decoded from now on."""
+    read, decode = [], films.read_with_layout
+    monkeypatch.setattr(films, "read_with_layout", lambda p, *a: read.append(p) or decode(p, *a))
+    return read
 
 
 def metrics(folder):

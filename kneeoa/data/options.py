@@ -86,7 +86,7 @@ class SourceOptions(Options):
 
 
 class SplitOptions(Options):
-    splits: str = Field("given", description="given, new, or a run whose split to keep")
+    splits: str = Field(default="given", description="given, new, or a run whose split to keep")
     split_seed: Annotated[int, Field(ge=0, description="the seed of a generated split")] = 0
     val_share: Annotated[float, Field(gt=0, lt=1, description="share for validation")] = 0.15
     test_share: Annotated[float, Field(ge=0, lt=1, description="share for the test")] = 0.2

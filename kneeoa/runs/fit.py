@@ -79,14 +79,11 @@ class Training:
     """A run's Lightning parts. Making it builds and tries those that need no network or data."""
 
     def __init__(self, settings: Settings):
-        self._settings, loss, optimizer = (
-            settings,
-            settings.loss.criterion,
-            settings.optim.optimizer,
-        )
+        self._settings = settings
+        loss, optimizer = settings.loss.criterion, settings.optim.optimizer
         seed_all(settings.seed)
         soft = bool(settings.data.augment.mixup)
-        self._loss = loss and parts.create_loss(loss, len(settings.task.classes), soft)
+        self._loss = parts.create_loss(loss, len(settings.task.classes), soft) if loss else None
         self._optimizer = optimizer and parts.factory(optimizer, "optim.optimizer")
         self._transforms = parts.create_transforms(
             settings.data.transforms, int(settings.data.size)
@@ -147,7 +144,7 @@ class Training:
 
     def _trainer(self, last: list[Callback], loggers: list[Logger], **more: Any) -> pl.Trainer:
         trainer = self._settings.trainer
-        usual = {
+        usual: dict[str, Any] = {
             "num_sanity_val_steps": 0,
             "enable_progress_bar": self._has(ProgressBar),
             "enable_model_summary": self._has(ModelSummary),

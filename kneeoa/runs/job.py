@@ -79,7 +79,7 @@ def _read(
     )
     if rows and len(rows) != len(collection.records):
         raise changed
-    settled = rows and [row["split"] for row in rows]
+    settled = [row["split"] for row in rows] if rows else None
     if settled and settings.data.splits == "given" and not settings.data.folds:
         pairs = zip(collection.records, settled, strict=True)
         if any(
@@ -87,7 +87,7 @@ def _read(
             for r, split in pairs
         ):
             raise changed
-    dataset = preparation.read_data(collection, settings, settled or None)
+    dataset = preparation.read_data(collection, settings, settled)
     how = dataset.pixels.preprocessing
     if how.locate == "never" and not settings.synthetic and is_knee_kl224(collection):
         how = replace(how, locate="uncropped")  # The locator frames other pictures just so.

@@ -22,7 +22,7 @@ METRICS_FILE, FAILURE_FILE = "metrics.json", "failure.json"
 # In the name of a sweep's job whose config or data has changed since it ran.
 SUPERSEDED = ".superseded-"
 # Settings that a run stored by an earlier release may lack, at the values with which it behaved.
-_LATER_SETTINGS = {
+_LATER_SETTINGS: dict[str, Any] = {
     **{f"data.{name}": value for name, value in SourceOptions()},
     "data.balance": 0.0,
     "data.augment.look": 0.0,

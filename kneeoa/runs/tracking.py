@@ -108,7 +108,9 @@ class Tracking:
         return [*files, *self._services]
 
     def log_scores(self, metrics: dict[str, Any]) -> None:
-        scored = {split: metrics[split] for split in ("val", "test") if split in metrics}
+        scored: dict[str, Any] = {
+            split: metrics[split] for split in ("val", "test") if split in metrics
+        }
         scored |= {f"external/{name}": own for name, own in metrics.get("external", {}).items()}
         numbers = {
             f"final/{split}/{name}": own[name]

@@ -100,9 +100,8 @@ class KneeModule(pl.LightningModule):
         return self._checked(self.kept(images), images)
 
     def setup(self, stage: str) -> None:
-        if (
-            other := getattr(self.trainer.datamodule, "task", self.task)
-        ).classes != self.task.classes:  # type: ignore[attr-defined]
+        other = getattr(self.trainer.datamodule, "task", self.task)  # type: ignore[attr-defined]
+        if other.classes != self.task.classes:
             raise UserError(f"The module has task {self.task.name}, but the data {other.name}.")
         self.schedule.max_epochs = self.trainer.max_epochs or 1000
 
@@ -180,7 +179,8 @@ class KneeModule(pl.LightningModule):
             self.step_scheduler()
 
     def on_train_epoch_end(self) -> None:
-        scores = {"train_loss": self.gce.value, "train_accuracy": self.train_accuracy.compute()}
+        accuracy = float(self.train_accuracy.compute())
+        scores = {"train_loss": self.gce.value, "train_accuracy": accuracy}
         self.log_dict(scores, logger=self.to_loggers)
         if self._scheduler and self.interval == "epoch":
             self.step_scheduler()

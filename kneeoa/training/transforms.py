@@ -113,4 +113,5 @@ class Augmenter:
         if self.look and rng.random() < self.look:
             square = _other_film(square, rng)
         result = np.asarray(self.transform(image=square)["image"])
-        return result if result.shape == square.shape else cv2.resize(result, square.shape)
+        fits = result.shape == square.shape
+        return result if fits else np.asarray(cv2.resize(result, square.shape))

@@ -10,8 +10,9 @@ from PIL import Image
 from kneeoa.data import cache_files, pixel_cache
 from kneeoa.data.pixel_cache import Pixels
 from kneeoa.data.records import Record
+from kneeoa.imaging import films
 from kneeoa.imaging.preprocessing import Preprocessing
-from tests.support import ROOT, knee
+from tests.support import ROOT, files_decoded, knee
 
 HOW = Preprocessing(128, (0, 128))
 
@@ -26,8 +27,7 @@ def records(tmp_path, monkeypatch):
 
 
 def test_each_version_of_a_file_is_decoded_once(records, tmp_path, monkeypatch):
-    read, decode = [], pixel_cache.read_image
-    monkeypatch.setattr(pixel_cache, "read_image", lambda path: read.append(path) or decode(path))
+    read = files_decoded(monkeypatch)
     first = Pixels(tmp_path, records, HOW)
     assert Pixels(tmp_path, records, HOW).fingerprints == first.fingerprints
     assert len(read) == 3
@@ -89,7 +89,7 @@ def test_a_cut_file_is_made_again(part, records, tmp_path):
 
 def test_another_recipe_decodes_again(records, tmp_path, monkeypatch):
     before = Pixels(tmp_path, records, HOW)
-    monkeypatch.setattr(pixel_cache, "read_image", lambda path: knee(7).astype(np.float32))
+    monkeypatch.setattr(films, "read_with_layout", lambda *_: (knee(7).astype(np.float32), None))
     monkeypatch.setattr(pixel_cache, "RECIPE", "edited")
     assert not np.array_equal(Pixels(tmp_path, records, HOW)[0], before[0])
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from kneeoa import Grader
-from kneeoa.data import framing, pixel_cache
+from kneeoa.data import pixel_cache
+from kneeoa.imaging import films
 from kneeoa.spreadsheet import read_csv
 from kneeoa.training import checkpoints
 from kneeoa.training.checkpoints import read_checkpoint
@@ -198,8 +199,7 @@ def test_the_weights_kept_are_those_that_were_validated(tmp_path):
 def test_a_faulty_part_is_refused_before_any_image_is_decoded(
     overrides, message, knees, tmp_path, capsys, monkeypatch
 ):
-    for module in (framing, pixel_cache):
-        monkeypatch.setattr(module, "read_image", None)
+    monkeypatch.setattr(films, "read_with_layout", None)
     monkeypatch.setattr(pixel_cache.Pixels, "__init__", None)
     assert train(tmp_path / "run", f"data.source={knees}", *overrides) == 1
     said = capsys.readouterr().err.partition("Error: ")[2]

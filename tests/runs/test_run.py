@@ -7,12 +7,11 @@ import pytest
 import torch
 import yaml
 
-from kneeoa.data import pixel_cache
 from kneeoa.spreadsheet import read_csv
 from kneeoa.training.checkpoints import read_checkpoint, read_course
 from kneeoa.training.controllers import Micro
 from kneeoa.training.gce import GradualCrossEntropy
-from tests.support import ROOT, kneeoa, metrics, same_weights, train
+from tests.support import ROOT, files_decoded, kneeoa, metrics, same_weights, train
 
 # These have tests of their own.
 ELSEWHERE = ["data=kaggle", "trainer=ddp", "experiment=search", "model=custom", "loss=custom"]
@@ -108,8 +107,7 @@ def test_the_seed_alone_decides_the_result(tmp_path):
 
 def test_test_false_and_auto_test_are_never_read(own_knees, tmp_path, monkeypatch):
     shutil.copytree(own_knees / "test", own_knees / "auto_test")
-    read, decode = [], pixel_cache.read_image
-    monkeypatch.setattr(pixel_cache, "read_image", lambda p: read.append(p) or decode(p))
+    read = files_decoded(monkeypatch)
     assert (
         train(tmp_path / "run", f"data.source={own_knees}", "test=false", "trainer.max_epochs=2")
         == 0
