@@ -6,6 +6,8 @@ The names here load on first use, so that grading never imports Lightning.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from kneeoa.containment import same_environment
+
 if TYPE_CHECKING:
     from kneeoa.errors import UserError
     from kneeoa.inference.grader import Grade, Grader
@@ -60,4 +62,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'kneeoa' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"kneeoa.{_HOMES[name]}"), name)
+    with same_environment():  # OpenCV and others set variables as they are imported.
+        return getattr(importlib.import_module(f"kneeoa.{_HOMES[name]}"), name)

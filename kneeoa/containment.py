@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 
 @contextmanager
@@ -18,6 +17,18 @@ def log_level(level: int, *names: str) -> Iterator[None]:
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(level)
         yield
+
+
+@contextmanager
+def same_environment() -> Iterator[None]:
+    """Undoes changes only. `patch.dict` empties the environment first, which threads would see."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before:
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
 
 
 def _torch_flags() -> tuple[bool, bool, bool]:
@@ -43,7 +54,7 @@ def _restore_handler(number: int, handler: signal._HANDLER) -> None:
 def contained() -> Iterator[None]:
     """Restores environment, working folder, import path, logging, signals and torch's modes."""
     with ExitStack() as stack:
-        for context in (patch.dict(os.environ), chdir(Path.cwd()), warnings.catch_warnings()):
+        for context in (same_environment(), chdir(Path.cwd()), warnings.catch_warnings()):
             stack.enter_context(context)
         stack.callback(sys.path.__setitem__, slice(None), [*sys.path])
         for logger in map(logging.getLogger, (None, "kneeoa", "pydicom")):

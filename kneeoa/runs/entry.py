@@ -144,7 +144,7 @@ def _resume(path: Path, changes: list[str]) -> Run | list[Run] | None:
 
 
 @overload
-def train(first: Literal["-m", "--multirun"], /, *arguments: str) -> list[Run]: ...  # type: ignore[overload-overlap]
+def train(first: Literal["-m", "--multirun"], /, *arguments: str) -> list[Run]: ...
 @overload
 def train(*arguments: str) -> Run: ...
 def train(*arguments: str) -> Run | list[Run] | None:  # type: ignore[misc]

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from kneeoa.containment import same_environment
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.sources import read_source
 from kneeoa.evaluation.report_options import ReportOptions
@@ -58,6 +59,7 @@ def _write(folder: Path, metrics: dict[str, Any], found: Scoring, grader: Grader
     write_cases(folder, scored, grader.models[0], lambda i: grader.square(grades[i]), synthetic)
 
 
+@same_environment()
 def evaluate(
     data: str | Path,
     model: str | Path | Sequence[str | Path] | None = None,
