@@ -119,3 +119,12 @@ def test_data_in_which_no_knees_are_found_is_kept_whole(own_knees, tmp_path):
     assert train(tmp_path / "run", f"data.source={own_knees}") == 0
     assert metrics(tmp_path / "run")["test"]["turned_away"] == 0
     assert {g.status for g in Grader(tmp_path / "run").grade(own_knees / "val/4")} == {"ok"}
+
+
+def test_training_can_overrule_a_wrong_orientation(tmp_path, capsys):
+    table = films(tmp_path / "films", PatientOrientation=["R", "H"])
+    audit = ["audit", table, "--out", tmp_path / "audit", "--framing=locate"]
+    assert kneeoa(*audit) == 1
+    assert "labelled knee was not found: 40" in capsys.readouterr().out
+    assert kneeoa(*audit, "--ignore-tags=side", "--right-knee-on=left") == 0
+    assert read_csv(tmp_path / "audit/findings.csv")[0]["finding"] == "Nothing found"

@@ -78,3 +78,10 @@ def test_a_patient_is_known_under_any_sources_suffix(run, knees):
     record = Record(path, 0, patient=f"{path.stem[:7]} [source 2]")
     with pytest.raises(UserError, match="the patients of 1"):
         require_unseen([record], [], [run], other_patients=False)
+
+
+def test_ids_that_a_run_only_guessed_verify_nothing(run, knees, tmp_path):
+    stranger = [Record(tmp_path / "new.png", 0, patient="stranger")]
+    assert require_unseen(stranger, [], [run], other_patients=False).startswith("unverified")
+    assert train(tmp_path / "run", f"data.source={knees}", r"data.patient_pattern=^\d{7}") == 0
+    assert require_unseen(stranger, [], [tmp_path / "run"], other_patients=False) == ""
