@@ -24,6 +24,9 @@ def fingerprint(image: NDArray[np.float32]) -> str:
 
 def _signature(image: NDArray[np.float32]) -> NDArray[np.int8]:
     """A thumbnail of local detail. All knees share their outline; the detail tells them apart."""
+    rows, columns = (np.flatnonzero(np.ptp(image, axis=axis)) for axis in (1, 0))
+    if len(rows) and len(columns):  # A plain border would leave too few pixels for the knee.
+        image = image[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     small = cv2.resize(image, (_SIGNATURE, _SIGNATURE), interpolation=cv2.INTER_AREA)
     detail = small - cv2.GaussianBlur(small, (0, 0), 0.8, borderType=cv2.BORDER_REFLECT)
     # Compressing the range keeps one strong edge from deciding the match.

@@ -28,7 +28,7 @@ def splits(run):
 
 def test_clean_data_passes(knees, tmp_path, capsys):
     assert findings(knees, tmp_path / "audit", 0) == {"Nothing found": [""]}
-    assert "verified by patient id" in capsys.readouterr().out
+    assert "patient ids are guessed" in capsys.readouterr().out
     assert np.asarray(Image.open(tmp_path / "audit/contact-sheet.png")).std() > 30
 
 

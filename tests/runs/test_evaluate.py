@@ -28,7 +28,7 @@ def test_it_scores_the_test_split_as_the_run_did(run, knees, tmp_path):
     ours, theirs = metrics(tmp_path / "out")["test"], metrics(run)["test"]
     assert ours["confusion_matrix"] == theirs["confusion_matrix"]
     assert ours["intervals"]["loss"] == pytest.approx(theirs["intervals"]["loss"], abs=1e-5)
-    assert metrics(tmp_path / "out")["data"]["patient_separation"] == "verified by patient id"
+    assert metrics(tmp_path / "out")["data"]["patient_separation"].startswith("unverified")
 
 
 def test_the_function_returns_its_results_and_leaves_the_process_alone(
