@@ -24,7 +24,9 @@ def test_an_edited_network_is_not_scored_by_the_shipped_graph(monkeypatch):
     assert fidelity.faithful_model(bundle, bundle.network, images, "cpu").bundle.graph is None
     reverse_the_classes(monkeypatch)
     # Exporting DenseNet169 takes a minute, so a small network stands in for it from there on.
-    small = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d((1, 5)), torch.nn.Flatten())
+    small = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(images.size, 5)).requires_grad_(
+        False
+    )
     export = fidelity.faithful_graph
     monkeypatch.setattr(
         fidelity, "faithful_graph", lambda network, x: exported.append(network) or export(small, x)
