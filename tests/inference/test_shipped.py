@@ -25,7 +25,7 @@ def grader():
 def test_the_package_is_small_and_holds_no_pickle_or_path():
     files = [path for path in SHIPPED.rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 45e6
-    assert {path.suffix for path in files} == {".json", ".onnx", ".safetensors", ".txt"}
+    assert {path.suffix for path in files} == {".bin", ".json", ".onnx", ".safetensors", ".txt"}
     assert not any(b"site-packages" in path.read_bytes() for path in files)
 
 

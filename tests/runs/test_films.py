@@ -42,7 +42,7 @@ def test_each_side_is_matched_to_its_knee(run, tmp_path, capsys):
 @pytest.mark.parametrize("sides", [("R",), ("R", "L")])
 def test_a_label_never_goes_to_the_other_knee(sides, run, tmp_path, capsys):
     table = films(tmp_path, PatientOrientation=["L", "F"])
-    only_left = film(np.full((9, 9), 12, np.uint8), knee(), size=(200, 400), side=128)[0]
+    only_left = film(np.full((9, 9), 12, np.uint8), knee(499), size=(200, 400), side=128)[0]
     write_dicom(tmp_path / "0.dcm", only_left, PatientOrientation=["L", "F"])
     write_csv(table, [row for row in read_csv(table) if row["side"] in sides])
     assert kneeoa("audit", table, "--out", tmp_path / "audit") == 0
