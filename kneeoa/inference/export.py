@@ -59,10 +59,9 @@ def _whole_graph(bundle: Bundle, task: Task, how: Preprocessing) -> onnx.ModelPr
     last = batch_graph(after, (len(bundle.task.classes),), ("logits", "probabilities"))
     last = onnx.compose.add_prefix(last, "after/", rename_outputs=False)
     inner.ir_version = first.ir_version
-    for part in (inner, last):  # Their batch is not the file's.
-        del part.graph.value_info[:]
     joined = onnx.compose.merge_models(first, inner, [("input", "network/input")])
     whole_graph = onnx.compose.merge_models(joined, last, [("network/logits", "after/logits")])
+    del whole_graph.graph.value_info[:]  # With mirror images, the inner batch is not the file's.
     whole_graph.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     whole_graph.producer_name = first.producer_name
     return whole_graph

@@ -89,7 +89,7 @@ def checked(arguments: list[str]) -> list[str]:
             if not _OPEN.fullmatch(key):
                 _require_known(key, known)
             written = f"++{key}"
-        if has_value and key == "data.external":
+        if value.startswith("{") and _OPEN.fullmatch(f"{key}.any"):
             written = f"++{key}"
         if has_value and _TEXT.fullmatch(key):
             value = _quote(key, value, is_sweep(arguments))

@@ -121,7 +121,7 @@ def test_own_weights_need_their_class(own_run, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("overrides", "reason", "epochs"),
     [
-        (["trainer.max_steps=4"], "reached trainer.max_steps=4", 2),
+        (["trainer.max_steps=5"], "reached trainer.max_steps=5", 2),
         (["trainer.max_time={microseconds:1}"], "reached the time limit", 1),
         (["trainer.min_epochs=4", "stopping.macro.tolerance=9"], "plateaued at epoch 4", 6),
         (
