@@ -1,6 +1,8 @@
 import os
 import shutil
 import socket
+import sys
+from contextlib import redirect_stderr, suppress
 
 import pytest
 from hypothesis import settings
@@ -10,6 +12,11 @@ from tests.support import metrics, train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# TensorBoard's absl closes the stderr that it first saw when a library such as submitit configures
+# logging, unless that is the real one.
+with suppress(ImportError), redirect_stderr(sys.__stderr__):
+    import absl.logging  # noqa: F401
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -233,7 +233,11 @@ def test_a_file_behind_a_link_is_written_where_it_lies(tmp_path):
 
 
 def test_export_replaces_only_its_own_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("kneeoa.inference.export.export", lambda *a: a[-1].write_bytes(b"graph"))
+    def export(model, task, out):
+        out.write_bytes(b"graph")
+        return {"classes": "[]", "input": ""}
+
+    monkeypatch.setattr("kneeoa.inference.export.export", export)
     command = ["export", f"--out={tmp_path / 'm.onnx'}"]
     assert main(command) == main(command) == 0
     (tmp_path / "m.onnx").write_bytes(b"graph, quantised")

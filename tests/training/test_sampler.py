@@ -3,7 +3,6 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from kneeoa.runs.settings import AugmentSettings
 from kneeoa.training.sampler import EpochBatches, ExampleStream
 from kneeoa.training.transforms import Augmenter
 
@@ -47,8 +46,7 @@ def test_ranks_share_an_epoch_in_full_batches():
 
 def test_flip_and_shift_are_independent_and_within_table_2():
     table_2 = {"flip": True, "rotate": 0, "shift": (0.22, 0.23), "scale": (1, 1), "gamma": 0}
-    rest = {"keep_ratio": False, "look": 0, "mixup": 0, "copies_only": False}
-    augment = Augmenter(AugmentSettings(**table_2, **rest), 0)
+    augment = Augmenter(0, keep_ratio=False, **table_2)
     image = np.zeros((100, 100), np.uint8)
     image[49:51, 45:50], image[49:51, 50:55] = 100, 200
     flips, shifts = [], []
