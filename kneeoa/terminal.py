@@ -55,5 +55,5 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     for row in rows:
         table.add_row(*map(str, row))
     width = None if sys.stdout.isatty() else 400
-    print(f"\n{title}")
+    print(f"\n{title}".rstrip())
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)

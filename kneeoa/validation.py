@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,10 +15,15 @@ def _plain(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def validated[Kind: BaseModel](kind: type[Kind], given: Mapping[str, object], group: str) -> Kind:
-    """Messages name an option as training takes it, within its `group` of settings."""
+def validated[Kind: BaseModel](
+    kind: type[Kind], given: Mapping[str, object], group: str, others: Iterable[str] = ()
+) -> Kind:
+    """Messages name an option as training takes it, within its `group` of settings.
+
+    `others` are the further names that the caller takes.
+    """
     if unknown := [name for name in given if name not in kind.model_fields]:
-        close = difflib.get_close_matches(unknown[0], kind.model_fields, 1)
+        close = difflib.get_close_matches(unknown[0], [*kind.model_fields, *others], 1)
         hint = f"Did you mean {close[0]}?" if close else f"Use {', '.join(kind.model_fields)}."
         raise UserError(f"There is no option {unknown[0]}. {hint}")
     try:

@@ -65,7 +65,7 @@ class InitialWeights:
             )
             self._load_front_end(network, parent, below(whole, "front_end."))
         elif self.file is None:
-            return "no weights file" if network.architecture.own else "random weights"
+            return "its own initial weights" if network.architecture.own else "random weights"
         elif self.source == self.name:
             source = self.name.split(".")[0]
             state = create_backbone(network.architecture, self.name, self.file).state_dict()

@@ -1,5 +1,6 @@
 """The tables and figures of a comparison. They get labels that name nobody, never settings."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,8 +55,17 @@ class Table:
         return header, [[row[name] for name in header] for row in rows]
 
     def legend(self, index: int) -> str:
-        text = ", ".join(f"{key}={self.rows[index][key] or None}" for key in self.settings)
+        """The row's number, and as few settings as tell the rows apart. Class names go first."""
+        shown: list[str] = []
+        for key in sorted(self.settings, key=lambda key: not key.endswith("_target_")):
+            if self._kinds([*shown, key]) > self._kinds(shown):
+                shown.append(key)
+        row = self.rows[index]
+        text = ", ".join(f"{key.removesuffix('._target_')}={row[key] or None}" for key in shown)
         return f"{index + 1}: {text if 0 < len(text) < 70 else 'see this row of the table'}"
+
+    def _kinds(self, keys: Sequence[str]) -> int:
+        return len({tuple(row[key] for key in keys) for row in self.rows})
 
 
 def write_tables(folder: Path, table: Table) -> None:
@@ -79,7 +89,18 @@ def write_figures(
 
 
 def print_comparison(table: Table, key: Mapping[str, str]) -> None:
-    print_table(table.note, *table.readable())
+    """In as many blocks of columns as the terminal's width asks for."""
+    header, rows = table.readable()
+    blocks: list[list[tuple[str, ...]]] = []
+    room = 0
+    for column in zip(header, *rows, strict=True):
+        if (room := room - (width := max(map(len, column)) + 3)) < 0:
+            blocks.append([("row", *map(str, range(1, len(rows) + 1)))])
+            room = shutil.get_terminal_size((120, 24)).columns - 6 - width
+        blocks[-1].append(column)
+    for block in blocks:
+        names, *cells = zip(*block, strict=True)
+        print_table(table.note if block is blocks[0] else "", names, cells)
     if key:
         title = "Private, and in none of the files: what the labels stand for."
         print_table(title, ["label", "stands for"], key.items())

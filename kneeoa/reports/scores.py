@@ -12,7 +12,7 @@ def shown(value: float | None, bounds: Sequence[float] | None = None) -> str:
     """A metric to three places, with its interval in brackets."""
     if value is None:
         return "n/a"
-    return f"{value:.3f}" + (f" [{bounds[0]:.3f}, {bounds[1]:.3f}]" if bounds else "")
+    return f"{value:z.3f}" + (f" [{bounds[0]:z.3f}, {bounds[1]:z.3f}]" if bounds else "")
 
 
 def scored_splits(metrics: dict[str, Any]) -> dict[str, Any]:

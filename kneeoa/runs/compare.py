@@ -24,7 +24,7 @@ from kneeoa.reports.comparison import (
 from kneeoa.reports.report import write_report
 from kneeoa.runs.labels import Labels, gathered
 from kneeoa.runs.stored import HISTORY_FILE, METRICS_FILE, Run, find_runs
-from kneeoa.runs.variants import Variant, group_runs, paired_differences
+from kneeoa.runs.variants import CODE, Variant, compared_settings, group_runs, paired_differences
 from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import write_json
 
@@ -41,7 +41,10 @@ class Comparison:
 
 def _differing(settings: Sequence[dict[str, Any]]) -> list[str]:
     keys = dict.fromkeys(key for own in settings for key in own)
-    return [key for key in keys if len({repr(own.get(key)) for own in settings}) > 1]
+    found = [key for key in keys if len({repr(own.get(key)) for own in settings}) > 1]
+    others = [key for key in found if key != CODE]
+    apart = len({repr([own.get(key) for key in others]) for own in settings}) == len(settings)
+    return others if apart else found
 
 
 def _numbers(variant: Variant, first: Variant, splits: Sequence[str]) -> dict[str, float | None]:
@@ -67,7 +70,7 @@ def _table(variants: list[Variant], failed: list[Run], labels: Labels, synthetic
     splits = ["val", "test", *dict.fromkeys(name for v in variants for name in v.external)]
 
     def described(runs: list[Run]) -> dict[str, str]:
-        own = gathered(runs[0].settings)
+        own = gathered(compared_settings(runs[0]))
         cells = {key: labels.setting(key, own[key]) if key in own else "" for key in keys}
         return cells | {"runs": " ".join(map(labels.run, runs))}
 
@@ -95,7 +98,7 @@ def _draw(variants: list[Variant], table: Table, folder: Path) -> None:
             name: {m: variant.values(split, m) for m in ("precision", "recall", "f1", "accuracy")}
             for name, variant in own.items()
         }
-        sets.append((f"{next(iter(own.values())).task.name}, {split} split", scores))
+        sets.append((f"{next(iter(own.values())).task.name}, {split} split: mean and SD", scores))
     write_figures(folder, histories, sets, table.synthetic)
 
 

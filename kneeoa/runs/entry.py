@@ -110,7 +110,10 @@ def _run(arguments: list[str]) -> Run | list[Run] | None:
     from kneeoa.runs.compare import compare_sweep
 
     if failed := compare_sweep(folder):
-        raise UserError(f"{failed} of the jobs failed. To try again: {resume_command(folder)}")
+        raise UserError(
+            f"{failed} of the jobs failed. To mend a setting, start a sweep in another folder. "
+            f"To try again as it is: {resume_command(folder)}"
+        )
     return find_runs([folder])
 
 
@@ -144,10 +147,10 @@ def _resume(path: Path, changes: list[str]) -> Run | list[Run] | None:
 
 
 @overload
-def train(first: Literal["-m", "--multirun"], /, *arguments: str) -> list[Run]: ...
+def train(first: Literal["-m", "--multirun"], /, *arguments: str) -> list[Run]: ...  # type: ignore[overload-overlap]
 @overload
 def train(*arguments: str) -> Run: ...
-def train(*arguments: str) -> Run | list[Run] | None:  # type: ignore[misc]
+def train(*arguments: str) -> Run | list[Run] | None:
     """Does what `kneeoa train` does with these arguments, such as `"task=3class"`.
 
     Returns the finished run, or the runs of a sweep. Under torchrun, only the first rank gets it.

@@ -15,6 +15,7 @@ from kneeoa.models.seen import Seen
 from kneeoa.runs import preparation, provenance
 from kneeoa.runs.folder import RunFolder
 from kneeoa.runs.overlap import require_unseen_test
+from kneeoa.runs.own_code import own_code
 from kneeoa.runs.settings import Settings
 from kneeoa.runs.stored import RECORD_FILE, flatten, read_record
 from kneeoa.spreadsheet import read_csv
@@ -119,6 +120,7 @@ def _record(
         "directory": str(Path.cwd()),
         "weights": {"name": origin, "source": weights.source, "sha256": weights.checksum()},
         "data_fingerprint": data.fingerprints(settings.test),
+        "own_code": own_code(settings),
         "ids_known": not any(record.guessed for record in records),
         "test_is_given": dataset.test_is_given,
         "separation_caveat": caveat,
@@ -131,21 +133,37 @@ def _record(
             source.require_unseen(test, seen, folder.path)
 
 
+def _find_parts(settings: Settings, record: dict[str, Any]) -> None:
+    if settings.has_own_parts:
+        from kneeoa.runs.parts import look_in
+
+        here = str(Path.cwd())
+        look_in(record.get("directory", here), here)
+
+
+def _edited(settings: Settings, record: dict[str, Any]) -> list[str]:
+    before = record.get("own_code", {})
+    return [name for name, now in own_code(settings).items() if before.get(name, now) != now]
+
+
 def prepare(settings: Settings, folder: RunFolder, record_it: bool) -> Job:
     """No image is decoded until the settings and the user's own parts have passed."""
     collection, devices = preparation.list_data(settings), settings.trainer.devices
     preparation.choose_machine(settings)
     if folder.checkpoint.exists() and settings.trainer.devices != devices:
         raise UserError(f"{folder.path} began on {devices} devices. Resume it on as many.")
-    from kneeoa.runs import networks, parts
+    from kneeoa.runs import networks
     from kneeoa.runs.fit import Training
     from kneeoa.runs.tracking import Tracking
 
     record, model, classes = read_record(folder.path), settings.model, len(settings.task.classes)
-    if settings.has_own_parts:
-        here = str(Path.cwd())
-        parts.look_in((record or {}).get("directory", here), here)
+    _find_parts(settings, record or {})
     external, training = _list_external(settings), Training(settings)
+    if record and (edited := _edited(settings, record)):
+        raise UserError(
+            f"The code of {', '.join(edited)} has changed since {folder.path} began. Restore it, "
+            "or start a new run."
+        )
     tracking = Tracking(settings.logger, folder.path / "logs")
     weights = None if folder.checkpoint.exists() else preparation.choose_weights(settings)
     if model.network and settings.data.framing == "auto":
@@ -172,7 +190,7 @@ def prepare(settings: Settings, folder: RunFolder, record_it: bool) -> Job:
 
 
 def still_matches(settings: Settings, folder: RunFolder) -> bool:
-    """Whether the folder's run has these settings, and the data that they now name."""
+    """Whether the folder's run has these settings, and the data and code that they now name."""
     record = read_record(folder.path)
     if record is None:
         return False
@@ -186,7 +204,8 @@ def still_matches(settings: Settings, folder: RunFolder) -> bool:
     preparation.choose_machine(settings)
     weights = preparation.choose_weights(settings)
     settings.data.workers = stored.data.workers
-    if settings.model_dump() != stored.model_dump():
+    _find_parts(settings, record)
+    if settings.model_dump() != stored.model_dump() or _edited(settings, record):
         return False
     try:
         _read(collection, _list_external(settings), settings, folder)

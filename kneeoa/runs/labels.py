@@ -64,6 +64,8 @@ def _is_public(key: str, value: object) -> bool:
             )
         case str() if key.endswith("._target_"):
             return bool(_CLASS.fullmatch(value))
+        case str() if key == "model.backbone" and _CLASS.fullmatch(value):  # a user's network
+            return True
         case str():
             return key == "task.name" or value in _choices() or _is_timm_name(key, value)
     return False

@@ -89,6 +89,8 @@ def checked(arguments: list[str]) -> list[str]:
             if not _OPEN.fullmatch(key):
                 _require_known(key, known)
             written = f"++{key}"
+        if key == "data.external" and not value.startswith("{"):
+            raise UserError("An external test set needs a name: data.external.NAME=PATH.")
         if value.startswith("{") and _OPEN.fullmatch(f"{key}.any"):
             written = f"++{key}"
         if has_value and _TEXT.fullmatch(key):

@@ -1,10 +1,12 @@
 """The user's own parts: from `_target_` settings to objects, each tried before any data is read."""
 
 import copy
+import difflib
+import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -25,6 +27,13 @@ def look_in(*folders: str) -> None:
     sys.path += [folder for folder in folders if folder not in sys.path]
 
 
+def _meant(error: BaseException) -> str:
+    if not (isinstance(error, AttributeError) and error.name):
+        return ""
+    close = difflib.get_close_matches(error.name, dir(error.obj), 1)
+    return f". Did you mean {close[0]}?" if close else ""
+
+
 @contextmanager
 def trying(what: str) -> Iterator[None]:
     """Turns whatever another's code raises into a short message."""
@@ -40,13 +49,17 @@ def trying(what: str) -> Iterator[None]:
             cause = cause.__cause__
         hint = "\nModules are sought on PYTHONPATH and in the working folder."
         lost = isinstance(cause, ModuleNotFoundError)
-        raise UserError(f"{what}: {one_line(cause)}{hint * lost}") from error
+        raise UserError(f"{what}: {one_line(cause)}{hint * lost}{_meant(cause)}") from error
 
 
 def build(part: Any, key: str, kind: type = object, **arguments: Any) -> Any:
     """The object that the setting `key` describes. Anything without a `_target_` stays as it is."""
     if not (names := [*targets(part)]):
         return part
+    for module, _, name in (target.rpartition(".") for target in names):
+        # Hydra would call a missing class a missing module.
+        with trying(f"{key}={names[0]} cannot be made"), suppress(ImportError):
+            getattr(importlib.import_module(module or "builtins"), name)
     # Hydra wants to be told what a config may call; this one is the user's own.
     allowed = [*names, *(f"{name.partition('.')[0]}.*" for name in names)]
     with trying(f"{key}={names[0]} cannot be made"):

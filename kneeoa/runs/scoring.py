@@ -96,7 +96,9 @@ def score_collection(
     else:
         folders = [bundle.folder for bundle in bundles if bundle.folder]
         caveat = require_unseen(records, known, folders, options.other_patients)
-        split, data["patient_separation"] = "test", caveat or data["patient_separation"]
+        split = "test"
+        if caveat and data["patient_separation"].startswith("verified"):
+            data["patient_separation"] = caveat
     if shared := sum(not record.place for record in of_two):
         notices.append(f"{shared} images show two knees under one label: the worse grade counts.")
     if unsplit := sum(not r.split for r in collection.records) * all(r.split for r in records):

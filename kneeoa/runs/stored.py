@@ -68,6 +68,13 @@ def read_record(folder: Path) -> dict[str, Any] | None:
     return record
 
 
+def _cell(text: str) -> int | float | str | None:
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        return text or None
+
+
 @dataclass(frozen=True)
 class Run:
     """A run's folder, read back.
@@ -90,9 +97,10 @@ class Run:
         return self.path / "model"
 
     @property
-    def history(self) -> list[dict[str, str]]:
-        """The rows of history.csv."""
-        return read_csv(self.path / HISTORY_FILE)
+    def history(self) -> list[dict[str, Any]]:
+        """The rows of history.csv, with numbers as numbers and None for an empty cell."""
+        rows = read_csv(self.path / HISTORY_FILE)
+        return [{name: _cell(text) for name, text in row.items()} for row in rows]
 
 
 def read_run(path: Path) -> Run:

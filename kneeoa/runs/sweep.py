@@ -35,7 +35,10 @@ def _require_unused(path: Path) -> None:
     if ranks.count() > 1:
         raise UserError("torchrun cannot run a sweep. Use: kneeoa train -m trainer=ddp ...")
     if (path / SWEEP_FILE).exists():
-        raise UserError(f"{path} already holds a sweep. To continue it: {resume_command(path)}")
+        raise UserError(
+            f"{path} already holds a sweep. Name another hydra.sweep.dir, or continue it with: "
+            f"{resume_command(path)}"
+        )
     try:
         RunFolder(path).require_unused()
     except UserError as error:
@@ -80,7 +83,7 @@ def restore_command(path: Path) -> list[str]:
 def _set_aside(folder: RunFolder) -> None:
     names = (f"{folder.path.name}{SUPERSEDED}{number}" for number in itertools.count(1))
     aside = next(path for path in map(folder.path.with_name, names) if not path.exists())
-    log.info(f"The config or the data of {folder.path} has changed: it moves to {aside.name}.")
+    log.info(f"The config, data or code of {folder.path} has changed: it moves to {aside.name}.")
     folder.path.rename(aside)
 
 

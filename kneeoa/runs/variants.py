@@ -18,11 +18,15 @@ from kneeoa.tasks import Task
 _IGNORED = {"seed", "data.fold", "data.workers", "test", "resume", "synthetic", "logger", "report"}
 _IGNORED |= {"data.external", "task.classes"}  # The task's name stands for its classes.
 _EXTERNAL = "external/"
+# Stands among the settings for the version of the user's own parts.
+CODE = "code"
 
 
-def _settings(run: Run) -> dict[str, Any]:
+def compared_settings(run: Run) -> dict[str, Any]:
     ignored = tuple(f"{key}." for key in _IGNORED)
-    return {key: value for key, value in run.settings.items() if not f"{key}.".startswith(ignored)}
+    own = {key: value for key, value in run.settings.items() if not f"{key}.".startswith(ignored)}
+    code = " ".join(f"{name}@{mark}" for name, mark in run.record.get("own_code", {}).items())
+    return own | ({CODE: code} if code else {})
 
 
 def _scores(run: Run) -> dict[str, Any]:
@@ -43,7 +47,7 @@ class Variant:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return _settings(self.runs[0])
+        return compared_settings(self.runs[0])
 
     @property
     def task(self) -> Task:
@@ -103,7 +107,7 @@ def group_runs(runs: Sequence[Run]) -> list[Variant]:
     for run in runs:
         data = None if run.settings["data.folds"] else _data(run, "train", "val")
         # A run of an earlier release has its settings in another order, and lacks some.
-        given = sorted((k, repr(v)) for k, v in _settings(run).items() if v is not None)
+        given = sorted((k, repr(v)) for k, v in compared_settings(run).items() if v is not None)
         members[repr(given), repr(run.settings["task.classes"]), data].append(run)
     variants = [Variant(own) for own in members.values()]
     footings = [variant.footing() for variant in variants]

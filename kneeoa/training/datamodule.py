@@ -1,5 +1,6 @@
 """The LightningDataModule: labelled radiographs to batches."""
 
+import inspect
 import multiprocessing
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -72,7 +73,7 @@ class KneeDataModule(pl.LightningDataModule):
         super().__init__()
         self.task, self.workers, self.batch_size = as_task(task), workers, batch_size
         how, augmenter = (
-            validated(_DataOptions, options, "data"),
+            validated(_DataOptions, options, "data", inspect.signature(KneeDataModule).parameters),
             Augmenter(seed, transforms, **augment or {}),
         )
         if not isinstance(source, DataSet):

@@ -68,6 +68,8 @@ class KneeModule(pl.LightningModule):
         compile: bool = False,
     ):
         super().__init__()
+        if isinstance(loss, type):
+            raise UserError(f"loss needs an object, such as {loss.__name__}(), and not its class.")
         self.network, self.task, self.loss, self.mixup = network, as_task(task), loss, mixup
         self.gce = GradualCrossEntropy(gradient, label_smoothing, loss)
         self.optimizer, self.lr, self.front_end_rate = optimizer, lr, front_end_rate

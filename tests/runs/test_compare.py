@@ -192,3 +192,12 @@ def test_an_external_set_is_reported_by_name(jobs, tmp_path, capsys):
 def test_text_stays_text_in_markup():
     assert markup.markdown(["a|b"], [["<i>_x_"]]) == "| a\\|b |\n|---|\n| \\<i\\>\\_x\\_ |\n"
     assert r"\textbackslash{}input\{a\_b\} 5\% \\" in markup.latex(["h"], [[r"\input{a_b} 5%"]])
+
+
+def test_a_wide_table_is_printed_in_blocks(jobs, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "70")
+    assert kneeoa("compare", jobs, "--out", tmp_path / "out") == 0
+    lines = capsys.readouterr().out.splitlines()
+    table = [line for line in lines if line.startswith(" ")]
+    assert max(map(len, table)) <= 70
+    assert sum("Δ val QWK" in line for line in table) == 1

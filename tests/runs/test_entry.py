@@ -49,7 +49,8 @@ def test_the_callers_hydra_survives(tmp_path):
     with hydra.initialize(config_path=None):
         run = kneeoa.train(*tiny(f"hydra.run.dir={tmp_path / 'run'}"))
         assert hydra.compose(overrides=["+a=1"]) == {"a": 1}
-    assert len(run.history) == run.metrics["epochs"] == 1
+    assert len(run.history) == run.metrics["epochs"] == run.history[0]["epoch"] == 1
+    assert run.history[0]["val_loss"] > 0
 
 
 def test_ctrl_c_stays_a_keyboard_interrupt(tmp_path, monkeypatch):

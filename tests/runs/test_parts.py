@@ -162,7 +162,7 @@ def test_the_weights_kept_are_those_that_were_validated(tmp_path):
     [
         (["model=custom", "model.backbone=auto"], "needs the class to use"),
         ([*NET[:2], "model.network._target_=no_such.Net"], "No module named 'no_such'"),
-        ([*NET[:2], "model.network._target_=tests.own_parts.Nett"], "Nett"),
+        ([*NET[:2], "model.network._target_=tests.own_parts.Nett"], "Did you mean Net?"),
         ([*NET, "model.network.widht=3"], "widht"),
         ([*NET, "model.network.extra=1"], "but gives (2, 6)"),
         ([*NET, "model.network.noise=1", "data.framing=joint"], "random numbers"),
