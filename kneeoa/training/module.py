@@ -80,7 +80,7 @@ class KneeModule(pl.LightningModule):
         self.train_accuracy = MeanMetric(nan_strategy="disable")
         self.mean_loss = MeanMetric(nan_strategy="disable")
         self.scores: dict[str, float] = {}
-        self.to_loggers = True
+        self.to_loggers: bool | None = None  # None is to any that the Trainer has.
         self._answers = CatMetric(nan_strategy="disable")
         self._compiled = torch.compile(network.forward) if compile else None
         self._scheduler: Any = None

@@ -112,7 +112,7 @@ def test_test_false_and_auto_test_are_never_read(own_knees, tmp_path, monkeypatc
         train(tmp_path / "run", f"data.source={own_knees}", "test=false", "trainer.max_epochs=2")
         == 0
     )
-    assert sorted(read) == sorted([*own_knees.glob("train/*/*"), *own_knees.glob("val/*/*")])
+    assert {*read} == {*own_knees.glob("train/*/*"), *own_knees.glob("val/*/*")}
     assert "test" not in metrics(tmp_path / "run")
     assert {row["split"] for row in read_csv(tmp_path / "run/predictions.csv")} == {"val"}
 
