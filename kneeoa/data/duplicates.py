@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kneeoa.data.sketch_index import SketchIndex
+from kneeoa.parallel import threaded
 from kneeoa.terminal import progress
 
 _SIGNATURE = 32
@@ -90,10 +91,15 @@ def near_pairs(
     pairs = _alike_pairs(np.array(signatures), likeness)
     index = SketchIndex(np.concatenate([views["sketch"] for views in pictures]))
     owners = [number for number, views in enumerate(pictures) for _ in views]
-    own = range(0)
-    for number, views in enumerate(progress("Seeking copies", len(pictures), pictures)):
-        own = range(own.stop, own.stop + len(views))
-        pairs += [(owners[found], number) for view in views for found in index.originals(view, own)]
+    starts = np.cumsum([0, *map(len, pictures)]).tolist()
+
+    def search(number: int) -> list[tuple[int, int]]:
+        own = range(starts[number], starts[number + 1])
+        found = (other for view in pictures[number] for other in index.originals(view, own))
+        return [(owners[other], number) for other in found]
+
+    for found in progress("Seeking copies", len(pictures), threaded(search, range(len(pictures)))):
+        pairs += found
     return pairs
 
 

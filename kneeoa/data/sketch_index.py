@@ -26,6 +26,7 @@ class SketchIndex:
         used = rng.permuted(np.tile(np.arange(64) < self._slot_bits + 6, (_TABLES, 1)), axis=1)
         self._masks = np.packbits(used, axis=1).view("<u8")
         self._tables = np.zeros((_TABLES, 1 << self._slot_bits), np.int32)
+        self._starts = np.arange(_TABLES)[:, None] << self._slot_bits
         for table, mask in zip(self._tables, self._masks, strict=True):
             order = rng.permutation(real)  # Each table lets another landmark win a shared slot.
             table[self._slots(self._bits[order], mask)] = order
@@ -39,7 +40,7 @@ class SketchIndex:
             return
         bits = view["landmarks"]["bits"]
         bits = bits[bits > 0]
-        met = np.take_along_axis(self._tables, self._slots(bits, self._masks), axis=1)
+        met = self._tables.take(self._slots(bits, self._masks) + self._starts)
         shared = np.unique(met[np.bitwise_count(self._bits[met] ^ bits) <= _MOST_UNLIKE])
         ways, votes = np.unique(shared // self._each, return_counts=True)
         ranked = ways[np.argsort(-votes, kind="stable")][: (votes >= _LEAST_VOTES).sum()]
