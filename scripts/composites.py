@@ -18,3 +18,12 @@ def bilateral(
         knee = cv2.resize(crop, (side, side), interpolation=cv2.INTER_CUBIC)
         film[:, left : left + side] = np.pad(knee, ((top, height - top - side), (0, 0)), "edge")
     return film
+
+
+def bent(square: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+    """A stand-in for another knee: too distorted to count as a copy of this crop."""
+    x, y = (
+        np.asarray(at + cv2.resize(rng.normal(0, 9, (5, 5)), (224, 224), interpolation=2), "f4")
+        for at in np.mgrid[:224, :224][::-1]
+    )
+    return np.asarray(cv2.remap(square, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT))

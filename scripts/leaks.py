@@ -6,12 +6,9 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import cv2
 import numpy as np
-from composites import bilateral
-from numpy.typing import NDArray
+from composites import bent, bilateral
 from PIL import Image, ImageOps
 
 from kneeoa.data.duplicates import connected, near_pairs
@@ -66,16 +63,6 @@ KINDS: dict[str, Callable[[Image.Image], Image.Image]] = {
 }
 
 
-def bent(square: NDArray[np.uint8]) -> NDArray[Any]:
-    """The views of a stand-in for another knee."""
-    x, y = (
-        np.asarray(at + cv2.resize(RNG.normal(0, 9, (5, 5)), (224, 224), interpolation=2), "f4")
-        for at in np.mgrid[:224, :224][::-1]
-    )
-    moved = cv2.remap(square, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
-    return views(moved.astype(np.float32), [])
-
-
 def closest(pixels: Pixels, records: Sequence[Record]) -> None:
     """Prints the pairs of knees whose grain agrees best."""
     shown = [pixels.views(index)[0] for index in range(len(records))]
@@ -119,7 +106,7 @@ def main() -> None:
 
     others = RNG.choice(np.setdiff1d(range(count), originals), (args.times - 1) * count).tolist()
     pictures = [*map(pixels.views, range(count)), *map(copied.views, range(len(copies)))]
-    pictures += [bent(pixels[index]) for index in others]
+    pictures += [views(bent(pixels[index], RNG).astype(np.float32), []) for index in others]
     negatives = [*pixels.negatives, *copied.negatives, *[False] * len(others)]
     start = time.process_time()
     pairs = near_pairs(pictures, negatives, LIKENESS)

@@ -1,7 +1,7 @@
 """What training and the audit cost besides the network, on kneeKL224 and on ten times as much.
 
 Writes results/overheads.csv. The large set is made of random warps, in a temporary folder that
-needs 7 GB. Keep the machine idle.
+needs 9 GB. Keep the machine idle.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from composites import bent
 from timing import ROOT, timed
 
 from kneeoa.parallel import threaded
@@ -80,9 +81,7 @@ def enlarge(source: Path, target: Path) -> None:
 
     def write(number: int) -> None:
         path, rng = jobs[number], np.random.default_rng(number)
-        warp = cv2.getRotationMatrix2D((112, 112), rng.uniform(-10, 10), rng.uniform(0.9, 1.1))
-        image = np.asarray(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE))
-        image = cv2.warpAffine(image, warp, (224, 224), borderMode=cv2.BORDER_REPLICATE)
+        image = bent(np.asarray(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)), rng)
         folder = target / path.parent.relative_to(source)
         folder.mkdir(parents=True, exist_ok=True)
         cv2.imwrite(str(folder / f"9{number:06d}L.png"), image)
