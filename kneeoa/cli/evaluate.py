@@ -16,6 +16,8 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("--split", choices=["train", "val", "test", "all"], help=text)
     command.add_argument("--subgroup", action="append", default=[], help="a column to report by")
     command.add_argument("--second-reader", help="the column of a second reader's grades")
+    text = "also count the grades that a marker, text, a border, JPEG, a tilt or mirroring changes"
+    command.add_argument("--stress", action="store_true", help=text)
     add_out(command)
 
 
@@ -30,6 +32,7 @@ def run(args: argparse.Namespace) -> None:
         args.split,
         subgroups=args.subgroup,
         second_reader=args.second_reader,
+        stress=args.stress,
         **given_grading(args),
         **given_options(args, SourceOptions),
     ).metrics

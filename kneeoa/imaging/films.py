@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from kneeoa.imaging.boxes import Box, Knee
+from kneeoa.imaging.handling import Change
 from kneeoa.imaging.images import read_with_layout
 from kneeoa.imaging.locator import NoKnee, NotUpright, shipped_locator
 from kneeoa.imaging.preprocessing import FRAME, Preprocessing
@@ -32,9 +33,15 @@ class Film:
     """
 
     def __init__(
-        self, path: Path, ways: Iterable[Preprocessing], turn: bool = True, precision: str = "fp32"
+        self,
+        path: Path,
+        ways: Iterable[Preprocessing],
+        turn: bool = True,
+        precision: str = "fp32",
+        change: Change | None = None,
     ):
         self.image, self.layout = read_with_layout(path, turn)
+        self.image = change(self.image) if change else self.image
         self.path, self._precision = path, precision
         self._located = any(how.needs_locator(self.image) for how in ways)
         knees, self.refusal = self._search if self._located else ([None], "")

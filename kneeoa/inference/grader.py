@@ -14,6 +14,7 @@ from kneeoa.errors import UserError
 from kneeoa.imaging.boxes import Box, Knee
 from kneeoa.imaging.files import is_image, walk
 from kneeoa.imaging.films import Film
+from kneeoa.imaging.handling import Change
 from kneeoa.imaging.images import ImageError, read_image
 from kneeoa.imaging.preprocessing import Preprocessing
 from kneeoa.imaging.tags import PLACES, TagKind, Tags, side_at, tag_kinds, tags_of
@@ -126,13 +127,15 @@ class Grader:
         self.locates = any(model.preprocessing.locate != "never" for model in self.models)
         self._precision = precision
 
-    def _prepare(self, path: Path, watch: Watcher) -> list[tuple[Grade, list[NDArray[np.uint8]]]]:
+    def _prepare(
+        self, path: Path, watch: Watcher, change: Change | None
+    ) -> list[tuple[Grade, list[NDArray[np.uint8]]]]:
         """Each knee, with its square for each model."""
         if (tags := tags_of(path, self._ignore_tags) or Tags()).unusable:
             return [(Grade(path, _refusal(tags)), [])]
         try:
             ways = [model.preprocessing for model in self.models]
-            watch(film := Film(path, ways, self._turn, self._precision))
+            watch(film := Film(path, ways, self._turn, self._precision, change))
             if film.refusal:
                 return [(Grade(path, film.refusal), [])]
             image, layout = film.image, film.layout
@@ -149,12 +152,16 @@ class Grader:
             return [(Grade(path, str(error)), [])]
         return knees
 
-    def stream(self, files: Sequence[Path], watch: Watcher = lambda _: None) -> Iterator[Grade]:
+    def stream(
+        self, files: Sequence[Path], watch: Watcher = lambda _: None, change: Change | None = None
+    ) -> Iterator[Grade]:
         """Yields a result for each knee in order, holding only a few images at a time.
 
-        `watch` is called, on any thread, with each file that could be read.
+        `watch` is called, on any thread, with each file that could be read. `change` alters each
+        decoded picture first.
         """
-        knees = chain.from_iterable(threaded(lambda path: self._prepare(Path(path), watch), files))
+        prepared = threaded(lambda path: self._prepare(Path(path), watch, change), files)
+        knees = chain.from_iterable(prepared)
         for batch in batched(knees, BATCH, strict=False):
             good = [squares for _, squares in batch if squares]
             answers = [

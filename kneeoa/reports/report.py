@@ -10,7 +10,7 @@ from kneeoa.evaluation.results import Scored
 from kneeoa.evaluation.subgroups import MIN_PATIENTS
 from kneeoa.reports import figures
 from kneeoa.reports.pages import write_page
-from kneeoa.reports.scores import metric_table, scored_splits, shown
+from kneeoa.reports.scores import metric_table, scored_splits, shown, stress_table
 from kneeoa.storage import shareable
 
 Table = tuple[list[str], list[list[Any]]]
@@ -89,6 +89,7 @@ def write_report(
         headline={_BY_GROUP[key]: shown(own[key], own["intervals"][key]) for key in _BY_GROUP},
         main=_tables(parts, metrics["data"]),
         external={name: _tables({name: found}, found["data"]) for name, found in external.items()},
+        stress="stress" in metrics and stress_table(metrics["stress"]),
         pictures={
             name: figures.save(axes, folder / "figures" / name, metrics["synthetic"])
             for name, axes in drawn.items()

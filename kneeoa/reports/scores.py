@@ -33,10 +33,20 @@ def metric_table(parts: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     return [*header, f"always {last['class']}"], rows
 
 
+def stress_table(stress: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [name, str(own["n"]), f"{own['changed'] / own['n']:.1%}", str(own["lost"])]
+        for name, own in stress.items()
+    ]
+    return ["change", "knees", "grades changed", "of these, turned away"], rows
+
+
 def print_metrics(metrics: dict[str, Any]) -> None:
     mark = ", synthetic data" if metrics["synthetic"] else ""
     title = f"Task {metrics['task']}{mark} [95% intervals]"
     print_table(title, *metric_table(scored_splits(metrics)))
+    if "stress" in metrics:
+        print_table("Steadiness", *stress_table(metrics["stress"]))
     for name, own in metrics.get("external", {}).items():
         title = (
             f"External test set {name}; patient separation is {own['data']['patient_separation']}"

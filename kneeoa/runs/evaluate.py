@@ -20,6 +20,7 @@ from kneeoa.reports.cases import write_cases
 from kneeoa.reports.report import write_report
 from kneeoa.runs.scoring import Scoring, score_collection
 from kneeoa.runs.stored import METRICS_FILE
+from kneeoa.runs.stress import moved_grades
 from kneeoa.storage import write_json
 from kneeoa.terminal import log
 from kneeoa.validation import validated
@@ -69,6 +70,7 @@ def evaluate(
     subgroups: str | Sequence[str] = (),
     second_reader: str | None = None,
     *,
+    stress: bool = False,
     device: str = "auto",
     precision: Precision = "fp32",
     locate: bool | None = None,
@@ -85,6 +87,7 @@ def evaluate(
         task: The model's task, or a coarser one.
         subgroups: Columns of the label table to report by.
         second_reader: The column of a second reader's grades.
+        stress: Also count the grades that a marker, a tilt and the like change.
         device, precision, locate, mirror: As `Grader` takes them.
         source_options: How to read the data, such as `grade_column` or `exclude`.
     """
@@ -115,6 +118,8 @@ def evaluate(
             "data": found.data,
             found.split: found.scored.summary() | breakdown(found.scored, collection.scale, report),
         }
+        if stress:
+            metrics["stress"] = moved_grades(grader, found.knees)
         if folder:
             _write(folder, metrics, found, grader)
     rows = [*prediction_rows({found.split: found.scored})]

@@ -25,11 +25,15 @@ from kneeoa.terminal import log, progress
 
 @dataclass(frozen=True)
 class Scoring:
-    """`grades` are in the order of `scored`. `data` holds counts, and names nobody."""
+    """`grades` are in the order of `scored`; `knees` also has those that no label is for.
+
+    `data` holds counts, and names nobody.
+    """
 
     split: str
     scored: Scored
     grades: list[Grade]
+    knees: list[Grade]
     data: dict[str, Any]
     notices: list[str]
 
@@ -82,6 +86,7 @@ def score_collection(
     is_test = split not in ("train", "val")
     seen = reduce(or_, (bundle.seen for bundle in bundles)) if is_test else Seen()
     knees, known = _grade_files(records, grader, seen)
+    every = [knee for own in knees.values() for knee in own]
     # As in training, a label is matched to the knees that were found.
     halved = [path for path, own in knees.items() if own[0].place and not all(k.box for k in own)]
     knees |= {path: [knee for knee in knees[path] if knee.box] for path in halved}
@@ -114,4 +119,4 @@ def score_collection(
         log.info(f"Turned away:{listing(refused)}")
     unknown = (np.nan,) * len(task.classes)
     scored = Scored(task, records, np.array([grade.probabilities or unknown for grade in grades]))
-    return Scoring(split, scored, grades, data, notices)
+    return Scoring(split, scored, grades, every, data, notices)
