@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from kneeoa.imaging.boxes import Box
 from kneeoa.imaging.locator import CELL, VIEW, Image, view
-from kneeoa.training.transforms import flattened
+from kneeoa.training.appearance import flattened
 
 SIDE, CELLS = 144, VIEW // CELL
 _Y, _X = (np.mgrid[:SIDE, :SIDE].astype(np.float32) + 0.5) / SIDE

@@ -61,6 +61,7 @@ augment:
   keep_ratio: true
   gamma: 0.2
   look: 0.0 # share of the draws that get another sharpness, contrast and noise
+  handling: 0.0 # share of the draws that get some of a tilt, letters, a border and JPEG
   mixup: 0.0 # the alpha of mixup between knees of like grade; 0 is off
   copies_only: false # augment only the copies that fill a grade
 transforms: [] # albumentations transforms that follow, each with a _target_

@@ -1,5 +1,6 @@
 # The logged training loss is Eq. 7, with no correction for an epoch that ends early.
+defaults:
+  - gce
+
 name: cross_entropy
-gradient: mean
 label_smoothing: 0.0
-criterion: null # your own loss; see custom.yaml

@@ -4,13 +4,24 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from kneeoa.imaging.tags import TagKind
 
 CONDITION = re.compile(
     r"\s*(?P<column>[^=<>]*?[^=<>!\s])\s*(?P<sign>[!<>=]=|[=<>])\s*(?P<values>\S.*?)\s*"
 )
+
+
+def _one_or_many(value: object) -> object:
+    if isinstance(value, str) or not isinstance(value, Sequence | set | None):
+        return [value]
+    return [*(value or [])]
+
+
+# For a list that may be given as its one item.
+OneOrMany = BeforeValidator(_one_or_many)
+Texts = Annotated[list[str], OneOrMany]
 
 
 class Options(BaseModel):
@@ -42,28 +53,19 @@ class SourceOptions(Options):
     )
     labels: str | None = _text("kl, or the task whose class numbers the labels are")
     patient_pattern: str | None = _text("a regular expression that captures the patient id")
-    exclude: list[str] = Field(
-        default=[], description="files, folders, globs, or a .txt list of them"
-    )
-    where: list[str] = Field(
+    exclude: Texts = Field(default=[], description="files, folders, globs, or a .txt list of them")
+    where: Texts = Field(
         default=[], description="keep the rows that meet a condition: site=North|South, age>=60"
     )
-    test_where: list[str] = Field(
+    test_where: Texts = Field(
         default=[], description="make the rows that meet a condition the test split"
     )
-    ignore_tags: list[TagKind] = Field(
+    ignore_tags: Annotated[list[TagKind], OneOrMany] = Field(
         default=[], description="DICOM tags not to believe: view, side or patient"
     )
     other_patients: bool = Field(
         default=False, description="the model learned from another register of patients"
     )
-
-    @field_validator("exclude", "where", "test_where", "ignore_tags", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        if isinstance(value, str) or not isinstance(value, Sequence | set | None):
-            return [value]
-        return [*(value or ())]
 
     @field_validator("where", "test_where")
     @classmethod

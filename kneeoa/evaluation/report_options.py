@@ -1,9 +1,7 @@
 """What a report takes from a label table's further columns."""
 
-from pydantic import field_validator
-
 from kneeoa.data.labels import is_missing, parse_grade
-from kneeoa.data.options import Options
+from kneeoa.data.options import Options, Texts
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
 from kneeoa.tasks import Task
@@ -11,13 +9,8 @@ from kneeoa.tasks import Task
 
 class ReportOptions(Options):
     pages: bool = True
-    subgroups: list[str] = []  # noqa: RUF012 (pydantic copies defaults)
+    subgroups: Texts = []  # noqa: RUF012 (pydantic copies defaults)
     second_reader: str | None = None
-
-    @field_validator("subgroups", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value or []
 
     def second_grade(self, record: Record, scale: Task) -> int | None:
         """The second reader's grade, or None where there is none."""

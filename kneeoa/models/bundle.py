@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 # Versions 1 and 2 have no `sha256`, `witness` or graph.
 FORMAT_VERSION = 3
 SHIPPED_NAME, SHIPPED_MODEL = "kneeoa", SHIPPED / "grader"
-_CARD, _WEIGHTS, _GRAPH = "model.json", "model.safetensors", "network.onnx"
+_CARD, WEIGHTS_FILE, _GRAPH = "model.json", "model.safetensors", "network.onnx"
 
 
 @contextmanager
@@ -118,7 +118,7 @@ def same_logits(ours: ArrayLike, theirs: ArrayLike) -> bool:
 def save_bundle(bundle: Bundle, folder: Path) -> None:
     weights = {name: values.copy("C") for name, values in bundle.weights.items()}
     files = bundle.seen.files()
-    files[_WEIGHTS] = save(weights, {"synthetic": str(bundle.synthetic).lower()})
+    files[WEIGHTS_FILE] = save(weights, {"synthetic": str(bundle.synthetic).lower()})
     if bundle.graph:
         files[_GRAPH] = bundle.graph
     for name, content in files.items():
@@ -164,7 +164,7 @@ def load_bundle(path: Path) -> Bundle:
                 raise OSError(f"{name} does not match its checksum")
         return Bundle(
             Architecture.from_dict(card["architecture"]),
-            load_file(folder / _WEIGHTS),
+            load_file(folder / WEIGHTS_FILE),
             Task.from_dict(card["task"]),
             {**card["preprocessing"], "rows": tuple(card["preprocessing"]["rows"])},
             card["initial_weights"],

@@ -19,6 +19,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from kneeoa.containment import log_level
 from kneeoa.data.dataset import DataSet
 from kneeoa.devices import keep_freed_memory, memory_format
+from kneeoa.models.bundle import Bundle
 from kneeoa.models.network import Network
 from kneeoa.runs import parts, ranks
 from kneeoa.runs.folder import RunFolder
@@ -35,6 +36,7 @@ from kneeoa.training.datamodule import KneeDataModule
 from kneeoa.training.module import KneeModule
 from kneeoa.training.progress import EpochProgress
 from kneeoa.training.stopping import AdaptiveStopping
+from kneeoa.training.teachers import Teachers
 
 _LIGHTNING = ("pytorch_lightning", "lightning_fabric")
 # What a user asks of these is their output.
@@ -80,9 +82,10 @@ class Training:
 
     def __init__(self, settings: Settings):
         self._settings = settings
+        self.teachers: list[Bundle] = []
         loss, optimizer = settings.loss.criterion, settings.optim.optimizer
         seed_all(settings.seed)
-        soft = bool(settings.data.augment.mixup)
+        soft = bool(settings.data.augment.mixup or settings.loss.teachers)
         self._loss = parts.create_loss(loss, len(settings.task.classes), soft) if loss else None
         self._optimizer = optimizer and parts.factory(optimizer, "optim.optimizer")
         self._transforms = parts.create_transforms(
@@ -181,6 +184,9 @@ class Training:
         data = create_data(dataset, s.task, s.data, s.seed, self._transforms)
         data.batches.ranks = ranks.count()
         module = self._module(network, len(data.batches))
+        if self.teachers:
+            module.teachers = Teachers(self.teachers, s.loss.teacher_share)
+            data.examples.taught = True
         stopping = _adaptive_stopping(s.stopping, module, data)
         callbacks: list[Callback] = [stopping]
         if not self._arguments.get("enable_progress_bar", self._has(ProgressBar)):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from kneeoa.data.records import Collection
 from kneeoa.data.splits import SPLITS_FILE, save_splits
 from kneeoa.errors import UserError
 from kneeoa.imaging.preprocessing import Preprocessing
+from kneeoa.models.bundle import Bundle
 from kneeoa.models.seen import Seen
 from kneeoa.runs import preparation, provenance
 from kneeoa.runs.folder import RunFolder
@@ -18,6 +21,7 @@ from kneeoa.runs.overlap import require_unseen_test
 from kneeoa.runs.own_code import own_code
 from kneeoa.runs.settings import Settings
 from kneeoa.runs.stored import RECORD_FILE, flatten, read_record
+from kneeoa.runs.teaching import identities, load_teachers
 from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import write_bytes
 from kneeoa.terminal import log
@@ -101,14 +105,21 @@ def _read(
 
 
 def _record(
-    data: Data, weights: InitialWeights, origin: str, settings: Settings, folder: RunFolder
+    data: Data,
+    weights: InitialWeights,
+    teachers: list[Bundle],
+    origin: str,
+    settings: Settings,
+    folder: RunFolder,
 ) -> None:
     """Holds each test set to what `kneeoa evaluate` would accept, and notes what the run is."""
     dataset, records, caveat = data.own, data.own.collection.records, ""
-    inherited = weights.bundle.seen if weights.bundle else Seen()
+    parents = dict(zip(settings.loss.teachers, teachers, strict=True))
+    parents |= {weights.source: weights.bundle} if weights.bundle else {}
+    inherited = reduce(or_, (parent.seen for parent in parents.values()), Seen())
     if inherited and settings.test and dataset.indices("test"):
-        parent, others = Path(weights.source), settings.data.other_patients
-        caveat = require_unseen_test(dataset, inherited, [parent], others)
+        others = settings.data.other_patients
+        caveat = require_unseen_test(dataset, inherited, [*map(Path, parents)], others)
     for name, content in inherited.files().items() if inherited else ():
         write_bytes(folder.inherited / name, content)
     folder.write_config(settings)
@@ -119,6 +130,7 @@ def _record(
         **provenance.environment(settings.trainer.accelerator),
         "directory": str(Path.cwd()),
         "weights": {"name": origin, "source": weights.source, "sha256": weights.checksum()},
+        "teachers": identities(settings.loss.teachers),
         "data_fingerprint": data.fingerprints(settings.test),
         "own_code": own_code(settings),
         "ids_known": not any(record.guessed for record in records),
@@ -172,12 +184,15 @@ def prepare(settings: Settings, folder: RunFolder, record_it: bool) -> Job:
         )
         networks.require_fit(model, classes, usual, other)
     preparation.choose_framing(collection, settings)
-    shape = preparation.preprocessing_for(settings).shape
+    how, teachers = preparation.preprocessing_for(settings), settings.loss.teachers
+    training.teachers, shape = load_teachers(teachers, settings.task, how), how.shape
+    if record and record.get("teachers", {}) != identities(teachers):
+        raise UserError(f"A teacher has changed since {folder.path} began. Restore it.")
     network = networks.create_network(model, classes, shape, settings.seed)
     origin = weights.load_into(network, settings.task) if weights else "the last checkpoint"
     data = _read(collection, external, settings, folder)
     if record_it and record is None and weights:
-        _record(data, weights, origin, settings, folder)
+        _record(data, weights, training.teachers, origin, settings, folder)
     elif record_it:
         folder.write_config(settings)  # A resume may have moved the data, which ranks read here.
     tracking.settings = flatten(settings.model_dump())
@@ -211,4 +226,5 @@ def still_matches(settings: Settings, folder: RunFolder) -> bool:
         _read(collection, _list_external(settings), settings, folder)
     except DataChanged:
         return False
-    return bool(weights.checksum() == record["weights"]["sha256"])
+    same_teachers = record.get("teachers", {}) == identities(settings.loss.teachers)
+    return bool(same_teachers and weights.checksum() == record["weights"]["sha256"])

@@ -91,6 +91,8 @@ def _augmentation(data: DataSettings) -> str:
         own.gamma and f"gamma 1 ± {own.gamma:g}",
         own.look and f"random look on {own.look:.0%} of the draws",
         *map(_own, data.transforms),
+        own.handling
+        and f"random tilt, letters, border and JPEG on {own.handling:.0%} of the draws",
         own.copies_only and "on filling copies only",
         mixup,
     )
@@ -169,6 +171,8 @@ def methods_table(
             _own(loss.criterion) if loss.criterion else "cross-entropy",
             loss.name == "gce" and f"gradual (GCE), {loss.gradient} gradient",
             loss.label_smoothing and f"label smoothing {loss.label_smoothing:g}",
+            loss.teachers
+            and f"{loss.teacher_share:.0%} of each target from {len(loss.teachers)} teacher models",
         ),
         "Optimiser": _optimiser(s, history),
         "Trainer": _parts(

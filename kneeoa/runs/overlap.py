@@ -53,8 +53,12 @@ def _learned_patients(model: Path, _later: tuple[Path, ...] = ()) -> set[str]:
     patients = {_key(row["patient"]) for row in rows if row["split"] != "test"}
     if not record.get("ids_known"):
         patients.add("")
-    if record["inherited_fingerprints"]:
-        patients |= _learned_patients(Path(record["weights"]["source"]), (*_later, run))
+    parents, start = [*record.get("teachers", ())], record["weights"]
+    # Weights with a checksum came from a file, and not from a model.
+    if record["inherited_fingerprints"] and not start["sha256"] and start["source"] != "none":
+        parents.append(start["source"])
+    for parent in parents:
+        patients |= _learned_patients(Path(parent), (*_later, run))
     return patients
 
 

@@ -14,7 +14,7 @@ from kneeoa.storage import CONF
 _TEXT = re.compile(
     r"data\.(source|images|splits|sheet|exclude|patient_pattern|date_format|\w+_column)"
     r"|data\.(where|test_where|external\.[\w-]+(\.\w+)?)"
-    r"|model\.weights|hydra\.(run|sweep)\.dir"
+    r"|model\.weights|loss\.teachers|hydra\.(run|sweep)\.dir"
 )
 # Settings that hold a class's arguments or the user's own names, so that any key below is one.
 _OPEN = re.compile(

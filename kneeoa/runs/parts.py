@@ -85,7 +85,7 @@ def create_loss(part: Part, classes: int, soft: bool) -> nn.Module:
     loss: nn.Module = build(part, "loss.criterion", nn.Module)
     labels, what = torch.arange(2 * classes) % classes, f"The loss {part['_target_']}"
     logits = torch.linspace(-1, 1, 2 * classes**2).view(-1, classes).requires_grad_()
-    mixed = ", which data.augment.mixup makes rows of probabilities" * soft
+    mixed = ", which mixup and teachers make rows of probabilities" * soft
     with trying(f"{what} cannot take logits and targets{mixed}"):
         value = copy.deepcopy(loss)(logits, torch.eye(classes)[labels] if soft else labels)
     if not (isinstance(value, torch.Tensor) and value.numel() == 1 and value.requires_grad):

@@ -15,6 +15,7 @@ from kneeoa.data.records import Collection
 from kneeoa.data.sources import read_source
 from kneeoa.errors import UserError
 from kneeoa.imaging.preprocessing import Preprocessing
+from kneeoa.models.bundle import SHIPPED_NAME
 from kneeoa.parallel import usable_cores
 from kneeoa.runs import ranks
 from kneeoa.runs.settings import Settings
@@ -43,6 +44,10 @@ def list_data(settings: Settings) -> Collection:
     data.external = {k: anchored(own, SourceOptions())[0] for k, own in data.external.items()}
     if data.splits not in ("given", "new"):
         data.splits = str(Path(data.splits).expanduser().resolve())
+    settings.loss.teachers = [
+        name if name == SHIPPED_NAME else str(Path(name).expanduser().resolve())
+        for name in settings.loss.teachers
+    ]
     settings.synthetic = collection.synthetic
     if data.size == "auto":
         data.size = usual_size(collection)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from kneeoa.data.framing import Framing
-from kneeoa.data.options import Options, SourceOptions, SplitOptions
+from kneeoa.data.options import Options, SourceOptions, SplitOptions, Texts
 from kneeoa.errors import UserError, listing
 from kneeoa.evaluation.report_options import ReportOptions
 from kneeoa.imaging.preprocessing import FRAME
@@ -42,6 +42,7 @@ class AugmentSettings(Options):
     keep_ratio: bool
     gamma: Share
     look: Annotated[float, Field(ge=0, le=1)]
+    handling: Annotated[float, Field(ge=0, le=1)]
     mixup: Amount
     copies_only: bool
 
@@ -112,6 +113,8 @@ class LossSettings(Options):
     gradient: Literal["mean", "delta"]
     label_smoothing: Share
     criterion: Part | None = None
+    teachers: Texts
+    teacher_share: Annotated[float, Field(gt=0, le=1)]
 
     @model_validator(mode="after")
     def _has_delta(self) -> LossSettings:

@@ -15,18 +15,24 @@ from kneeoa.training.transforms import Augmenter
 
 @dataclass
 class Examples(Dataset[tuple[NDArray[np.float32], int]]):
-    """Network inputs with their labels: augmented for a Draw, plain for an index."""
+    """Network inputs with their labels: augmented for a Draw, plain for an index.
+
+    With `taught`, a Draw has a second channel: what teachers see.
+    """
 
     pixels: Pixels
     labels: Sequence[int]
     augment: Augmenter
+    taught: bool = False
 
     def __getitem__(self, key: Draw | int) -> tuple[NDArray[np.float32], int]:
         index = key.image if isinstance(key, Draw) else key
         square = self.pixels[index]
+        views = [square] * (1 + (self.taught and isinstance(key, Draw)))
         if isinstance(key, Draw) and (key.copy or not self.augment.copies_only):
-            square = self.augment(square, key.position)
-        return self.pixels.preprocessing.to_input(square), self.labels[index]
+            given = square, key.position
+            views = [*self.augment.pair(*given)] if self.taught else [self.augment(*given)]
+        return np.concatenate([*map(self.pixels.preprocessing.to_input, views)]), self.labels[index]
 
 
 def single_threaded(worker: int) -> None:

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torchmetrics.aggregation import CatMetric, MeanMetric
 
+from kneeoa.devices import memory_format
 from kneeoa.errors import UserError
 from kneeoa.evaluation.metrics import score
 from kneeoa.models.network import Network
@@ -21,6 +22,7 @@ from kneeoa.training.gce import GradualCrossEntropy
 from kneeoa.training.mixing import mix
 from kneeoa.training.optimisation import MakeOptimizer, create_optimizer, scheduling, set_lr
 from kneeoa.training.schedule import Schedule
+from kneeoa.training.teachers import Teachers
 
 Batch = tuple[Tensor, Tensor]
 _SCORES = ("loss", "accuracy", "balanced_accuracy", "f1", "qwk", "mae")
@@ -81,6 +83,7 @@ class KneeModule(pl.LightningModule):
         self.mean_loss = MeanMetric(nan_strategy="disable")
         self.scores: dict[str, float] = {}
         self.to_loggers: bool | None = None  # None is to any that the Trainer has.
+        self.teachers: Teachers | None = None
         self._answers = CatMetric(nan_strategy="disable")
         self._compiled = torch.compile(network.forward) if compile else None
         self._scheduler: Any = None
@@ -148,6 +151,10 @@ class KneeModule(pl.LightningModule):
             learning = [p for group in optimizer.param_groups for p in group["params"]]
             nn.utils.clip_grad_norm_(learning, self.clip_norm, foreach=self.device.type != "mps")
 
+    def on_train_start(self) -> None:
+        if self.teachers:
+            self.teachers.to(self.device, memory_format(self.device.type, self.trainer.precision))
+
     def on_train_epoch_start(self) -> None:
         batches = getattr(self.trainer.datamodule, "batches", None)  # type: ignore[attr-defined]
         loader: Any = self.trainer.train_dataloader
@@ -165,6 +172,8 @@ class KneeModule(pl.LightningModule):
         targets = labels
         if self.mixup:
             images, targets = mix(images, labels, len(self.task.classes), self.mixup)
+        if self.teachers:
+            images, targets = images[:, :1], self.teachers(images[:, 1:], targets)
         logits = self._checked((self._compiled or self.network)(images), images)
         self.train_accuracy.update((logits.argmax(1) == labels).float())
         return self.gce(logits, targets)

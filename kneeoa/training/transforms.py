@@ -8,32 +8,13 @@ from unittest.mock import patch
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from kneeoa.errors import UserError, one_line
+from kneeoa.training.appearance import Square, handled, other_film
 
 # Importing albumentations calls pypi.org unless this is set.
 with patch.dict(os.environ, NO_ALBUMENTATIONS_UPDATE="1"):
     import albumentations as A
-
-
-def flattened(image: NDArray[np.float32], share: float, reach: float) -> NDArray[np.float32]:
-    """Takes out a share of the broad brightness, as digital radiography's processing does."""
-    return np.asarray(image - share * (cv2.blur(image, (round(reach) | 1,) * 2) - image.mean()))
-
-
-def _other_film(square: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Perhaps flattened, and perhaps ending close to the joint, as a narrow strip does."""
-    size = len(square)
-    if rng.random() < 0.35:
-        flat = flattened(
-            square.astype(np.float32), rng.uniform(0.3, 0.9), size * rng.uniform(0.1, 0.4)
-        )
-        square = np.interp(flat, np.percentile(flat, [0.2, 99.8]), [0, 255]).astype(np.uint8)
-    if rng.random() < 0.3:
-        top, bottom = (size * rng.uniform([0.1, 0.68], [0.42, 1.0])).astype(int)
-        square = square[np.arange(size).clip(top, bottom)]
-    return square
 
 
 def _other_look(share: float) -> A.Sequential:
@@ -70,7 +51,7 @@ def check_transforms(transforms: Sequence[Any], size: int) -> None:
 
 
 class Augmenter:
-    """Geometry, gamma, look and then `transforms`, each draw decided by `(seed, position)` alone.
+    """Geometry, gamma, look, `transforms` and handling, each draw decided by `(seed, position)`.
 
     conf/data/default.yaml explains the other arguments.
     """
@@ -87,9 +68,10 @@ class Augmenter:
         keep_ratio: bool = True,
         gamma: float = 0.2,
         look: float = 0.0,
+        handling: float = 0.0,
         copies_only: bool = False,
     ):
-        self.seed, self.look, self.copies_only = seed, look, copies_only
+        self.seed, self.look, self.handling, self.copies_only = seed, look, handling, copies_only
         (x, y), gamma = shift, 100 * gamma
         affine = A.Affine(
             rotate=(-rotate, rotate),
@@ -102,16 +84,32 @@ class Augmenter:
         steps = [A.HorizontalFlip(p=0.5 * flip), affine]
         if gamma:
             steps.append(A.RandomGamma((max(1, 100 - gamma), 100 + gamma), p=1))
-        if look:
-            steps.append(_other_look(look))
-        self.transform = A.Compose([*steps, *transforms])
+        self._pose = A.Compose(steps)
+        self._rest = A.Compose([*([_other_look(look)] if look else []), *transforms])
 
-    def __call__(self, square: NDArray[np.uint8], position: int) -> NDArray[np.uint8]:
+    def _start(self, position: int) -> np.random.Generator:
         # set_random_seed would give each transform the same stream, and so correlate them.
         rng = np.random.default_rng([self.seed, position, 1])
-        self.transform.set_random_state(rng, random.Random(int(rng.integers(2**63))))
-        if self.look and rng.random() < self.look:
-            square = _other_film(square, rng)
-        result = np.asarray(self.transform(image=square)["image"])
-        fits = result.shape == square.shape
-        return result if fits else np.asarray(cv2.resize(result, square.shape))
+        shared = random.Random(int(rng.integers(2**63)))
+        for part in (self._pose, self._rest):
+            part.set_random_state(rng, shared)
+        return rng
+
+    def _finish(self, posed: Square, rng: np.random.Generator) -> Square:
+        result = np.asarray(self._rest(image=posed, force_apply=True)["image"])
+        if result.shape != posed.shape:
+            result = np.asarray(cv2.resize(result, posed.shape))
+        return handled(result, rng) if self.handling and rng.random() < self.handling else result
+
+    def _film(self, square: Square, rng: np.random.Generator) -> Square:
+        return other_film(square, rng) if self.look and rng.random() < self.look else square
+
+    def __call__(self, square: Square, position: int) -> Square:
+        rng = self._start(position)
+        return self._finish(self._pose(image=self._film(square, rng))["image"], rng)
+
+    def pair(self, square: Square, position: int) -> tuple[Square, Square]:
+        """A draw for a student, and for its teachers the same knee with geometry and gamma only."""
+        rng = self._start(position)
+        posed = self._pose(image=square)["image"]
+        return self._finish(self._film(posed, rng), rng), posed

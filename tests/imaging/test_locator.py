@@ -6,7 +6,7 @@ from sklearn.datasets import load_sample_images
 from kneeoa.imaging.boxes import Box, cut
 from kneeoa.imaging.locator import NoKnee, shipped_locator
 from kneeoa.imaging.preprocessing import is_negative
-from kneeoa.training.transforms import flattened
+from kneeoa.training.appearance import flattened
 from tests.support import film, knee
 
 
