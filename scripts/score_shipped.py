@@ -1,4 +1,4 @@
-"""The model card's figures: writes results/shipped.csv from runs of `kneeoa evaluate`."""
+"""The model card's figures: writes results/shipped.csv and steadiness.csv from runs of `kneeoa evaluate`."""
 
 import argparse
 import os
@@ -18,10 +18,12 @@ from kneeoa import cli
 from kneeoa.data.sources import read_source
 from kneeoa.evaluation.results import Scored, read_predictions
 from kneeoa.imaging.images import read_image
+from kneeoa.reports.scores import stress_table
+from kneeoa.runs.evaluate import evaluate
 from kneeoa.spreadsheet import write_csv
 from kneeoa.tasks import load_task
 
-GROUPS = ("validation", "composites", "hospital", "fine-tuning", "test")
+GROUPS = ("validation", "steadiness", "composites", "hospital", "fine-tuning", "test")
 
 
 def _write_films(data: Path, folder: Path) -> Path:
@@ -55,6 +57,12 @@ class Scorer:
             sys.exit(1)
         return self._read(out)
 
+    def steadiness(self) -> None:
+        found = evaluate(self.data, split="val", stress=True).metrics["stress"]
+        header, rows = stress_table(found)
+        named = [dict(zip(header, row, strict=True)) for row in rows]
+        tables.record(tables.RESULTS / "steadiness.csv", named, "change")
+
     def fine_tune(self) -> dict[str, Scored]:
         audit, sweep = self.scratch / "audit", self.scratch / "folds"
         cli.main(["audit", str(self.hospital), f"--out={audit}"])  # Refuses the two-knee strips.
@@ -73,6 +81,9 @@ class Scorer:
         }
 
     def cases(self, group: str) -> dict[str, Scored]:
+        if group == "steadiness":  # It has a file of its own.
+            self.steadiness()
+            return {}
         if group == "validation":
             ways: tuple[str, ...] = ("", "--no-locate", "--no-mirror", "--precision int8")
             ways += ("--no-mirror --precision bf16", "--no-mirror --precision int8")

@@ -38,7 +38,7 @@ def stress_table(stress: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
         [name, str(own["n"]), f"{own['changed'] / own['n']:.1%}", str(own["lost"])]
         for name, own in stress.items()
     ]
-    return ["change", "knees", "grades changed", "of these, turned away"], rows
+    return ["change", "knees", "changed", "refused"], rows
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:
