@@ -1,9 +1,14 @@
-"""Decoding on several threads, in order and in bounded memory."""
+"""Decoding on several cores, in order and in bounded memory."""
 
+import multiprocessing
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import batched, chain
+
+# Below so many items, starting processes takes longer than they save.
+_MANY, _CHUNK = 600, 32
 
 
 def usable_cores() -> int:
@@ -25,3 +30,28 @@ def threaded[Item, Result](
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _chunk[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    import cv2
+
+    if multiprocessing.parent_process():
+        cv2.setNumThreads(0)
+    return [*map(work, items)]
+
+
+def in_processes[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
+    """Like `threaded`, for many small pieces of work, in which threads would wait for the GIL.
+
+    Unlike multiprocessing's, joblib's workers do not run the caller's script, and they map large
+    arrays instead of copying them.
+    """
+    if len(items) < _MANY or usable_cores() == 1:
+        return threaded(work, items)
+    from joblib import Parallel, delayed
+
+    pool = Parallel(min(usable_cores(), 8), "loky", "generator", idle_worker_timeout=3)
+    chunks = batched(items, _CHUNK, strict=False)
+    return chain.from_iterable(pool(delayed(_chunk)(work, chunk) for chunk in chunks))

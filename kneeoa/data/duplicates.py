@@ -3,6 +3,8 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -10,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kneeoa.data.sketch_index import SketchIndex
-from kneeoa.parallel import threaded
+from kneeoa.parallel import in_processes
 from kneeoa.terminal import progress
 
 _SIGNATURE = 32
@@ -75,6 +77,12 @@ def _alike_pairs(signatures: NDArray[np.int8], likeness: float) -> list[tuple[in
     return [(a, b) for a, b in pairs.tolist()]
 
 
+def _originals(index: SketchIndex, search: tuple[NDArray[Any], range]) -> list[int]:
+    """What a picture's views find, other than its own sketches."""
+    views, own = search
+    return [other for view in views for other in index.originals(view, own)]
+
+
 def near_pairs(
     pictures: Sequence[NDArray[Any]], negatives: Sequence[bool], likeness: float
 ) -> list[tuple[int, int]]:
@@ -93,13 +101,10 @@ def near_pairs(
     owners = [number for number, views in enumerate(pictures) for _ in views]
     starts = np.cumsum([0, *map(len, pictures)]).tolist()
 
-    def search(number: int) -> list[tuple[int, int]]:
-        own = range(starts[number], starts[number + 1])
-        found = (other for view in pictures[number] for other in index.originals(view, own))
-        return [(owners[other], number) for other in found]
-
-    for found in progress("Seeking copies", len(pictures), threaded(search, range(len(pictures)))):
-        pairs += found
+    searches = [(views, range(*own)) for views, own in zip(pictures, pairwise(starts), strict=True)]
+    results = in_processes(partial(_originals, index), searches)
+    for number, found in enumerate(progress("Seeking copies", len(pictures), results)):
+        pairs += [(owners[other], number) for other in found]
     return pairs
 
 

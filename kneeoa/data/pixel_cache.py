@@ -1,7 +1,7 @@
 """Images decoded and fitted once, kept on disk and mapped into memory."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,13 @@ from kneeoa.data.cache_files import RECIPE, clear, digest, own_folder
 from kneeoa.data.duplicates import fingerprint, near_pairs
 from kneeoa.data.matching import labelled_knees
 from kneeoa.data.records import Record
+from kneeoa.errors import UserError
 from kneeoa.imaging.films import Film
 from kneeoa.imaging.images import ImageError
 from kneeoa.imaging.preprocessing import Preprocessing
 from kneeoa.imaging.sketches import VIEW
 from kneeoa.models.seen import Seen
-from kneeoa.parallel import threaded
+from kneeoa.parallel import in_processes
 from kneeoa.storage import read_json, replacing, write_bytes, write_json
 from kneeoa.terminal import progress
 
@@ -75,8 +76,10 @@ def _whole(path: Path, size: int) -> _Shard | None:
         return None
 
 
-def _decode(record: Record, how: Preprocessing) -> _Decoded:
+def _decode(record: Record, how: Preprocessing, recipe: str) -> _Decoded:
     """The square is the record's knee, or the whole picture where that cannot be told."""
+    if recipe != RECIPE:  # A worker has imported other code than its parent did.
+        raise UserError("kneeoa or a library has changed since Python started. Start it again.")
     try:
         film = Film(record.path, [how], record.turn)
         found, own = film.knees, labelled_knees(record, film.knees)
@@ -105,17 +108,17 @@ def _build(
         if not row["problem"]
     }
 
-    def load(index: int) -> _Decoded:
-        return known.get(stamps[index]) or _decode(records[index], how)
-
+    new = [record for record, stamp in zip(records, stamps, strict=True) if stamp not in known]
+    decoded = in_processes(partial(_decode, how=how, recipe=RECIPE), new)
     facts, last_view = np.zeros(len(records), _FACTS), -1
     with replacing(path) as squares, replacing(path.with_suffix(".views")) as all_views:
-        loaded = progress("Decoding", len(records), threaded(load, range(len(records))))
-        for index, (square, shown, row) in enumerate(loaded):
+        for index, stamp in enumerate(progress("Decoding", len(stamps), stamps)):
+            square, shown, row = known.get(stamp) or next(decoded)
             squares.write(square.tobytes())
             all_views.write(shown.tobytes())
             last_view += len(shown)
-            facts[index] = (stamps[index], last_view, *row)
+            facts[index] = (stamp, last_view, *row)
+    next(decoded, None)  # Ends the pool.
     write_bytes(path.with_suffix(".facts"), facts.tobytes())
     return _Shard(path, how.size)
 

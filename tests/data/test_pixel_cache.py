@@ -8,8 +8,11 @@ import pytest
 from PIL import Image
 
 from kneeoa.data import cache_files, pixel_cache
+from kneeoa.data.duplicates import near_pairs
 from kneeoa.data.pixel_cache import Pixels
 from kneeoa.data.records import Record
+from kneeoa.data.sources import read_source
+from kneeoa.errors import UserError
 from kneeoa.imaging import films
 from kneeoa.imaging.preprocessing import Preprocessing
 from tests.support import ROOT, files_decoded, knee
@@ -117,3 +120,20 @@ def test_the_search_for_copies_is_kept_for_the_same_images(records, tmp_path, mo
     assert Pixels(tmp_path, records[:2], HOW).near_pairs(0.96) == []
     monkeypatch.delattr(pixel_cache, "near_pairs")
     assert Pixels(tmp_path, records, HOW).near_pairs(0.96) == found
+
+
+def test_processes_give_what_threads_do(knees, tmp_path, monkeypatch):
+    records = read_source(knees).records
+    threads = Pixels(knees, records, HOW)
+    monkeypatch.setattr("kneeoa.parallel._MANY", 1)
+    monkeypatch.setattr("kneeoa.parallel.usable_cores", lambda: 2)
+    monkeypatch.setenv("KNEEOA_CACHE", str(tmp_path))
+    read = files_decoded(monkeypatch)
+    processes = Pixels(knees, records, HOW)
+    assert not read and processes.fingerprints == threads.fingerprints
+    assert all((processes[i] == threads[i]).all() for i in range(len(records)))
+    views = [*map(processes.views, [*range(40), 7])]
+    assert (7, 40) in near_pairs(views, [False] * 41, 0.96)
+    monkeypatch.setattr("kneeoa.data.pixel_cache.RECIPE", "0" * 32)
+    with pytest.raises(UserError, match="has changed since Python started"):
+        Pixels(knees, records, HOW)
