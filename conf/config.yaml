@@ -1,5 +1,6 @@
 defaults:
   - _self_
+  - recipe: quick
   - task: 5class
   - data: default
   - model: densenet169

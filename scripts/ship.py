@@ -1,4 +1,7 @@
-"""Puts a finished run's model into the package, in half precision and with its graph."""
+"""Puts a finished run's model into the package, in half precision.
+
+It also rewrites the shipped graphs, which is all that it does without a run.
+"""
 
 import argparse
 from dataclasses import replace
@@ -11,9 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from kneeoa.inference.model import GRAPH, fits_graph
+from kneeoa.inference.model import GRAPHS, graph_for
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle, save_bundle
 from kneeoa.models.graphs import to_onnx
+from kneeoa.models.network import Network
 
 
 def halved(weights: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
@@ -40,12 +44,14 @@ def write_graph(network: nn.Module, shape: tuple[int, int], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
-    bundle = load_bundle(parser.parse_args().run)
-    if not fits_graph(bundle.architecture):
-        parser.error("the shipped graph is for the default recipe's network on the joint band")
-    save_bundle(replace(bundle, weights=halved(bundle.weights)), SHIPPED_MODEL)
-    write_graph(bundle.network, bundle.architecture.shape, GRAPH)
+    parser.add_argument("run", type=Path, nargs="?")
+    if run := parser.parse_args().run:
+        bundle = load_bundle(run)
+        if not graph_for(bundle.architecture):
+            parser.error("this network has no shipped graph: add it to GRAPHS")
+        save_bundle(replace(bundle, weights=halved(bundle.weights)), SHIPPED_MODEL)
+    for architecture, path in GRAPHS.items():
+        write_graph(Network(replace(architecture, classes=5)), architecture.shape, path)
 
 
 if __name__ == "__main__":

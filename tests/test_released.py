@@ -14,6 +14,8 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from kneeoa import Grader
+from kneeoa.containment import contained
+from kneeoa.runs.sweep import SweepRecorder, restore_command
 from kneeoa.spreadsheet import read_csv, write_csv
 from tests.support import film, knee, kneeoa, metrics
 
@@ -49,7 +51,7 @@ def test_a_killed_run_ends_where_the_unbroken_one_did(stored):
     first_epoch = read_csv(killed / "history.csv")[0]
     assert kneeoa("train", f"resume={killed}") == 0
     ours, theirs = (read_csv(run / "history.csv") for run in (killed, unbroken))
-    assert ours[0] == first_epoch  # Its seconds show that it was not trained again.
+    assert ours[0].items() >= first_epoch.items()  # Its seconds show that it was not trained again.
     assert [row["decision"] for row in ours] == [row["decision"] for row in theirs]
     ours, theirs = (load_file(run / "model/model.safetensors") for run in (killed, unbroken))
     for name, values in theirs.items():
@@ -63,18 +65,29 @@ def test_a_sweep_goes_on_and_trains_nothing_again(release, stored):
     assert kneeoa("train", f"resume={sweep}") == 0
     assert not [*sweep.glob("*superseded*")]
     assert (sweep / "0/metrics.json").read_bytes() == done
-    assert read_csv(sweep / "1/history.csv")[0] == begun
+    assert read_csv(sweep / "1/history.csv")[0].items() >= begun.items()
     rows = read_csv(sweep / "comparison/comparison.csv")
     assert [row["status"] for row in rows] == ["ok"] * 3
     assert "optim.lr" in rows[0]
     assert not {"model.head", "model.network", "scheduler.interval"} & rows[0].keys()
 
 
+def test_a_stored_sweep_of_fast_keeps_its_recipe(stored):
+    path = stored / "0.4/sweep"
+    record = json.loads((path / "sweep.json").read_text())
+    record["arguments"] += ["experiment=fast,search,paper", "data.exclude=fast"]
+    (path / "sweep.json").write_text(json.dumps(record))
+    with contained():
+        arguments = restore_command(path)
+    SweepRecorder.folder = None
+    assert {"experiment=plain_fast,plain_search,paper", "data.exclude=fast"} <= {*arguments}
+
+
 def test_a_stored_run_and_a_new_one_of_its_settings_are_one_row(stored):
     arguments = json.loads((stored / "0.4/sweep/sweep.json").read_text())["arguments"]
     same = [item for item in arguments if not item.startswith(("-m", "optim.lr", "hydra"))]
     same = [item.replace("'", "") for item in same]
-    assert kneeoa("train", *same, "seed=1", f"hydra.run.dir={stored / 'new'}") == 0
+    assert kneeoa("train", *same, "recipe=plain", "seed=1", f"hydra.run.dir={stored / 'new'}") == 0
     assert kneeoa("compare", stored / "0.4/sweep/0", stored / "new", "--out", stored / "c") == 0
     assert len(read_csv(stored / "c/comparison.csv")) == 1
 

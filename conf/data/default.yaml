@@ -38,15 +38,13 @@ fold: 0
 
 # Pixels
 size: auto # 224, or 64 for phantoms
-# locate frames each knee, then crops to `band`; joint only crops; whole does neither.
+# locate frames each knee, then crops to data.band; joint only crops; whole does neither.
 # auto is joint for kneeKL224 and phantoms, locate if a sample shows knees, and else whole.
 framing: auto
-band: [64, 192] # rows of a 224 x 224 crop
 fix_negatives: true
 
 # Sampling
 per_grade: null # trim or fill each grade to this many images
-balance: 0.0 # without per_grade: 0 draws the grades as they come, 1 equally often
 fixed_subset: false # keep the same trimmed subset on every pass
 epoch_passes: 0.5 # passes over the training images that an epoch plans
 min_steps: 30 # the fewest batches that an epoch plans
@@ -54,10 +52,6 @@ batch_size: 16
 workers: auto # none on CPU, up to 8 beside a GPU
 
 augment:
-  flip: true
-  rotate: 10 # degrees, either way
-  shift: [0.05, 0.05] # share of the width and of the height, either way
-  scale: [0.9, 1.1]
   keep_ratio: true
   gamma: 0.2
   look: 0.0 # share of the draws that get another sharpness, contrast and noise

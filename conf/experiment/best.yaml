@@ -1,6 +1,7 @@
 # @package _global_
 # The shipped model's second stage, for radiographs of any hospital. docs/model-card.md has both.
 defaults:
+  - override /recipe: plain
   - override /stopping: none
 
 data:

@@ -1,22 +1,15 @@
 # @package _global_
-# A good model in the least time: a narrow band, a frozen first block and an impatient stop.
+# A good model in the least time: no augmentation, short epochs and an impatient stop.
 data:
-  band: [80, 176]
-  epoch_passes: 0.25
+  epoch_passes: 0.2
   augment:
     rotate: 0
     shift: [0.0, 0.0]
     scale: [1.0, 1.0]
     gamma: 0.0
-model:
-  freeze: 2
-  front_end_epochs: 1 # Until then, gradients must cross the frozen block to reach it.
 optim:
   lr: 8.0e-4
-  warmup_steps: 30
-  cooldown: 1.0
 stopping:
   macro:
-    window: null
-    tolerance: 0.12
+    tolerance: 1.5 # Only a gain that still grows quickly puts off the cool-down.
     confirm: 1

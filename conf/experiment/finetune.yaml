@@ -1,6 +1,7 @@
 # @package _global_
 # Adapts the shipped model to a few hundred local labels.
 defaults:
+  - override /recipe: plain
   - override /stopping: none
 
 model:

@@ -1,6 +1,7 @@
 # @package _global_
 # The paper's protocol. docs/method.md says what fills its gaps.
 defaults:
+  - override /recipe: plain
   - override /optim: adamax
 
 data:

@@ -5,6 +5,7 @@ defaults:
 
 loss:
   label_smoothing: 0.0
+  ordinal: 0.0
   criterion:
     _target_: kneeoa.Corn
 model:

@@ -4,3 +4,4 @@ defaults:
 
 name: cross_entropy
 label_smoothing: 0.0
+ordinal: 0.0

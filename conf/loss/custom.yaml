@@ -3,5 +3,6 @@ defaults:
   - gce
 
 label_smoothing: 0.0
+ordinal: 0.0
 criterion:
   _target_: ???

@@ -1,6 +1,5 @@
 name: gce
 gradient: mean # mean: Eq. 8's gradient per example; delta: the batch loss times the current delta
-label_smoothing: 0.05
 criterion: null # your own loss; see custom.yaml
 teachers: [] # finished runs to distil from
 teacher_share: 0.9 # of each target; the label has the rest

@@ -13,5 +13,3 @@ transformer:
   depth: 1
   heads: 3
 mirror: false # the finished model grades each image and its mirror image
-freeze: 0 # early stages to freeze: 1 is the stem, 2 adds the first block, ...
-front_end_epochs: null # freeze the front end after this many epochs

@@ -1,12 +1,13 @@
 # Trains for trainer.max_epochs. The other rules switch on parts of this file.
+# An auto here has its first value under the macro rule's window=relative, and else its second.
 monitor: loss # on validation: loss, accuracy or qwk. It also picks the weights to keep.
+calibrated: auto # true or false; whether the loss that picks them has its temperature fitted
 static_patience: null
 
 macro:
   enabled: false
   warmup: 1 # the epoch whose score starts the series
-  window: 8 # earlier changes that Patience averages; null is Eq. 5 as written
-  tolerance: 0.005 # an epoch stalls when Patience >= -tolerance
+  tolerance: auto # 0.3 or 0.005; an epoch stalls when Patience >= -tolerance
   confirm: 2 # stalls that make a plateau
   batch_growth: 1.5 # on a stall that does not yet confirm one
   max_batch_size: auto # 24, or 20 for whole images

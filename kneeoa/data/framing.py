@@ -9,6 +9,7 @@ from kneeoa.data.records import Collection, Record
 from kneeoa.imaging.films import Film
 from kneeoa.imaging.images import ImageError
 from kneeoa.imaging.preprocessing import FRAME, Preprocessing
+from kneeoa.imaging.sides import shipped_sides
 from kneeoa.parallel import threaded
 
 Framing = Literal["auto", "locate", "joint", "whole"]
@@ -17,7 +18,7 @@ FRAMINGS = {
     "joint": "taken as framed like kneeKL224, and cut to the joint band",
     "whole": "the whole image, without the locator",
 }
-JOINT_BAND = (64, 192)
+JOINT_BAND, NARROW_BAND = (64, 192), (80, 176)
 _SAMPLE, _ENOUGH = 16, 0.7
 
 
@@ -65,8 +66,12 @@ def band_rows(band: tuple[int, int], size: int, multiple: int) -> tuple[int, int
 
 
 def framed(
-    framing: Framing, size: int = FRAME, rows: tuple[int, int] = JOINT_BAND, negatives: bool = True
+    framing: Framing,
+    size: int = FRAME,
+    rows: tuple[int, int] = JOINT_BAND,
+    negatives: bool = True,
+    one_side: bool = False,
 ) -> Preprocessing:
     """The preprocessing of a resolved `framing`. `rows` are the band's."""
-    rows = (0, size) if framing == "whole" else rows
-    return Preprocessing(size, rows, negatives, "always" if framing == "locate" else "never")
+    rows, sides = (0, size) if framing == "whole" else rows, shipped_sides() if one_side else ""
+    return Preprocessing(size, rows, negatives, "always" if framing == "locate" else "never", sides)

@@ -1,6 +1,6 @@
 """The one preprocessing, for training and grading alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import cv2
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kneeoa.imaging.boxes import Box, Knee, cut, resized
 from kneeoa.imaging.images import ImageError
+from kneeoa.imaging.sides import is_other_side
 
 # The side of a kneeKL224 crop, in whose rows a band is given.
 FRAME = 224
@@ -48,13 +49,14 @@ class Preprocessing:
     """Fits an image into a square of `size` pixels, of which the network sees `rows`.
 
     `locate` says which images go through the locator first. `uncropped` spares those that have
-    the size of a kneeKL224 crop.
+    the size of a kneeKL224 crop. With a template in `sides`, every knee is turned to one side.
     """
 
     size: int
     rows: tuple[int, int]
     fix_negatives: bool = True
     locate: Literal["never", "uncropped", "always"] = "never"
+    sides: str = field(default="", repr=False)  # It shapes no square, so it is in no cache key.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -98,7 +100,17 @@ class Preprocessing:
     def band(self, square: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return square[self.rows[0] : self.rows[1]]
 
+    def turns(self, square: NDArray[np.uint8]) -> bool:
+        return bool(self.sides) and is_other_side(square, self.sides)
+
+    def turned(self, square: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        return np.asarray(cv2.flip(square, 1)) if self.turns(square) else square
+
     def to_input(self, square: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """What the network sees of a square."""
+        return self.standardised(self.turned(square))
+
+    def standardised(self, square: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The band with zero mean and unit variance, as (1, height, width)."""
         band = self.band(square)
         mean, deviation = (float(value[0, 0]) for value in cv2.meanStdDev(band))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kneeoa.imaging.preprocessing import TAIL, Preprocessing
+from kneeoa.imaging.sides import half_weights
 from kneeoa.models.bundle import Bundle, load_bundle
 from kneeoa.models.graphs import batch_graph
 from kneeoa.storage import shareable, write_bytes
@@ -21,14 +22,19 @@ class _Before(nn.Module):
     def __init__(self, how: Preprocessing, mirror: bool):
         super().__init__()
         self.how, self.mirror = how, mirror
+        self.sides = torch.tensor(half_weights(how.sides, how.size) if how.sides else [])
 
     def forward(self, image: Tensor) -> Tensor:
         pixels, rank = image.flatten(1), self.how.size**2 // TAIL + 1
         low, high = (pixels.topk(rank, largest=end)[0][:, -1, None, None] for end in (False, True))
-        band = image[:, self.how.rows[0] : self.how.rows[1]]
         # torch's 255 / x multiplies by a reciprocal, which would round halves otherwise.
         scale = torch.full_like(low, 255) / (high - low)
-        band = ((band - low) * scale).clamp(0, 255).round()[:, None]
+        square = ((image - low) * scale).clamp(0, 255).round()
+        if self.how.sides:
+            differences = (square - square.flip(2))[..., : self.how.size // 2]
+            lean = (differences * self.sides).sum((1, 2), keepdim=True)
+            square = torch.where(lean < 0, square.flip(2), square)
+        band = square[:, None, self.how.rows[0] : self.how.rows[1]]
         centred = band - band.mean((2, 3), keepdim=True)
         given = centred / centred.square().mean((2, 3), keepdim=True).sqrt().clamp_min(1e-3)
         return torch.cat([given, given.flip(3)]) if self.mirror else given

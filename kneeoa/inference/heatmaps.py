@@ -13,7 +13,7 @@ from kneeoa.inference.model import Model
 def grad_cam(
     model: Model, square: NDArray[np.uint8], grades: Sequence[int]
 ) -> NDArray[np.float32] | None:
-    """A map from 0 to 1 over the network's input, for the class that holds `grades`.
+    """A map from 0 to 1 over the square's band, for the class that holds `grades`.
 
     None for a backbone without a feature map, and for a network that is stored as a graph.
     """
@@ -35,7 +35,8 @@ def grad_cam(
         features, gradient = features.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
     evidence = (gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1)[0].relu()
     scaled = (evidence / evidence.max().clamp_min(1e-12)).cpu().numpy()
-    return np.asarray(cv2.resize(scaled, model.preprocessing.shape[::-1]), np.float32)
+    heat = np.asarray(cv2.resize(scaled, model.preprocessing.shape[::-1]), np.float32)
+    return heat[:, ::-1] if model.preprocessing.turns(square) else heat
 
 
 def overlay(band: NDArray[np.uint8], heat: NDArray[np.float32]) -> NDArray[np.uint8]:

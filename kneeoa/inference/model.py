@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import batched
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -17,14 +18,17 @@ from kneeoa.tasks import Task
 
 Precision = Literal["fp32", "bf16", "int8"]
 Forward = Callable[[NDArray[np.float32]], NDArray[np.float32]]
-GRAPH = SHIPPED / "grader.onnx"
+# The networks of the shipped model and of the default recipe, which grade without torch.
+GRAPHS = {
+    Architecture("densenet169", 0, (128, 224), Transformer()): SHIPPED / "grader.onnx",
+    Architecture("densenet169", 0, (96, 224), Transformer(), pool="avgmax"): SHIPPED / "quick.onnx",
+}
 BATCH = 16
 
 
-def fits_graph(architecture: Architecture) -> bool:
-    """Whether this is the network of the shipped graph, for any task."""
-    shipped = Architecture("densenet169", 0, (128, 224), Transformer())
-    return replace(architecture, classes=0, dropout=0.0) == shipped
+def graph_for(architecture: Architecture) -> Path | None:
+    """The shipped graph of this network, which serves any task."""
+    return GRAPHS.get(replace(architecture, classes=0, dropout=0.0))
 
 
 def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
@@ -53,20 +57,20 @@ def _forward(bundle: Bundle, device: str, precision: Precision) -> Forward:
 
         with complete(bundle.folder):
             return Graph(bundle.graph, {}, precision)
-    has_graph = fits_graph(bundle.architecture)
+    graph = graph_for(bundle.architecture)
     # Importing torch to look for a GPU would take longer than grading a hundred images.
-    if has_graph and device == "auto" and not shutil.which("nvidia-smi"):
+    if graph and device == "auto" and not shutil.which("nvidia-smi"):
         device = "cpu"
     if device != "cpu":
         from kneeoa.devices import choose_device
 
         device = choose_device(device)
-    if device != "cpu" or not has_graph:
+    if device != "cpu" or not graph:
         return _in_torch(bundle, device, precision)
     from kneeoa.runtime import Graph
 
     with complete(bundle.folder):
-        return Graph(GRAPH, bundle.weights, precision)
+        return Graph(graph, bundle.weights, precision)
 
 
 class Model:

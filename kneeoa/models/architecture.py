@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Head = Literal["softmax", "corn"]
+Pool = Literal["avg", "avgmax"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Architecture:
     dropout: float = 0.0
     head: Head = "softmax"
     own: bool = False
+    pool: Pool = "avg"
 
     @property
     def outputs(self) -> int:

@@ -39,6 +39,8 @@ def create_backbone(
     # In a DenseNet, timm's drop_rate reaches the classifier only.
     dropout = "proj_drop_rate" if name.startswith("densenet") else "drop_rate"
     options: dict[str, Any] = {dropout: architecture.dropout}
+    if architecture.pool != "avg":
+        options["global_pool"] = f"fast_{architecture.pool}"
     if weights:
         options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights)}}
     config = timm.get_pretrained_cfg(name)
@@ -69,6 +71,14 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.backbone(self.front_end(images)))
         return logits
+
+    @torch.no_grad()
+    def answer_with(self, shares: Tensor) -> None:
+        """Makes a linear classifier give these probabilities, so that it sends back no noise."""
+        last = None if self.architecture.own else self.backbone.get_classifier()
+        if isinstance(last, nn.Linear) and last.bias is not None and len(last.bias) == len(shares):
+            last.weight.zero_()
+            last.bias.copy_(shares.log())
 
     def stages(self) -> list[list[nn.Parameter]]:
         """The backbone's parameters from input to output: timm's stages, or else its children."""

@@ -53,16 +53,20 @@ class InitialWeights:
     file: Path | None = None
     bundle: Bundle | None = None
 
+    def has_head_for(self, network: Network, task: Task) -> bool:
+        """Whether the classifier is kept too."""
+        if self.bundle is None or self.bundle.task.classes != task.classes:
+            return False
+        theirs, ours = self.bundle.architecture, network.architecture
+        return (theirs.head, theirs.pool) == (ours.head, ours.pool)
+
     def load_into(self, network: Network, task: Task) -> str:
         """Loads the weights, growing a shallower DenseNet. Returns what it did, for the record."""
         keep_head = False
         if self.bundle:
             whole = {name: torch.tensor(values) for name, values in self.bundle.weights.items()}
             state, parent = below(whole, "backbone."), self.bundle.architecture
-            keep_head = (self.bundle.task.classes, parent.head) == (
-                task.classes,
-                network.architecture.head,
-            )
+            keep_head = self.has_head_for(network, task)
             self._load_front_end(network, parent, below(whole, "front_end."))
         elif self.file is None:
             return "its own initial weights" if network.architecture.own else "random weights"

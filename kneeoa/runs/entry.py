@@ -32,7 +32,7 @@ from kneeoa.terminal import log, speak
 
 # What may differ when a run resumes, perhaps on another machine.
 _MOVABLE = ["data.source", "data.images", "data.external", "data.workers"]
-_MOVABLE += ["trainer.accelerator", "trainer.precision"]
+_MOVABLE += ["trainer.accelerator", "trainer.precision", "trainer.max_time"]
 _HYDRA_MAY_CALL = ["kneeoa.*", "hydra.*", "hydra_plugins.*", "optuna.*"]
 
 

@@ -19,11 +19,13 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from kneeoa.containment import log_level
 from kneeoa.data.dataset import DataSet
 from kneeoa.devices import keep_freed_memory, memory_format
+from kneeoa.evaluation.metrics import baseline
 from kneeoa.models.bundle import Bundle
 from kneeoa.models.network import Network
 from kneeoa.runs import parts, ranks
 from kneeoa.runs.folder import RunFolder
 from kneeoa.runs.settings import DataSettings, Settings, StoppingSettings
+from kneeoa.runs.time_limit import TimeLimit
 from kneeoa.runs.trainer_options import own_arguments, own_callbacks
 from kneeoa.spreadsheet import write_csv
 from kneeoa.tasks import Task
@@ -33,6 +35,7 @@ from kneeoa.training.checkpoints import AtomicCheckpointIO
 from kneeoa.training.controllers import Macro, Micro
 from kneeoa.training.course import Course
 from kneeoa.training.datamodule import KneeDataModule
+from kneeoa.training.deadline import Deadline
 from kneeoa.training.module import KneeModule
 from kneeoa.training.progress import EpochProgress
 from kneeoa.training.stopping import AdaptiveStopping
@@ -64,9 +67,11 @@ def _adaptive_stopping(
             batches.batch_size = grown
 
     mode: Literal["min", "max"] = "min" if rules.monitor == "loss" else "max"
+    labels = [data.task.label(record.grade) for record in data.records("val")]
+    chance = baseline(labels, data.task.names)[rules.monitor] * (1 if mode == "min" else -1)
     probing = micro.enabled and micro.watch == "val"
     return AdaptiveStopping(
-        Macro(macro.warmup, macro.tolerance, macro.confirm, macro.window)
+        Macro(macro.warmup, float(macro.tolerance), macro.confirm, macro.window, chance)
         if macro.enabled
         else None,
         Micro(micro.interval, micro.min_share, micro.evidence) if micro.enabled else None,
@@ -117,6 +122,7 @@ class Training:
             s.task,
             loss=self._loss,
             label_smoothing=s.loss.label_smoothing,
+            ordinal=s.loss.ordinal,
             gradient=s.loss.gradient,
             mixup=s.data.augment.mixup,
             optimizer=self._optimizer or s.optim.name,
@@ -166,21 +172,27 @@ class Training:
 
     def _publish(self, folder: RunFolder, history: list[dict[str, Any]], to: pl.Trainer) -> None:
         synthetic = self._settings.synthetic
-        write_csv(folder.history, history, synthetic)
+        columns = dict.fromkeys(history[-1])  # A stored run's first epochs may have fewer.
+        write_csv(folder.history, [columns | row for row in history], synthetic)
         numbers = {k: value for k, value in history[-1].items() if isinstance(value, int | float)}
         for logger in to.loggers:
             logger.log_metrics(numbers | ({"synthetic": 1} if synthetic else {}), to.global_step)
             logger.save()
 
     def fit(
-        self, network: Network, dataset: DataSet, folder: RunFolder, loggers: list[Logger]
+        self,
+        network: Network,
+        dataset: DataSet,
+        folder: RunFolder,
+        loggers: list[Logger],
+        limit: TimeLimit,
     ) -> None:
         """Trains from the folder's checkpoint, if it has one. The result is in the checkpoint."""
         s = self._settings
         keep_freed_memory()
         if not network.architecture.own:  # Another's code may `view` its feature maps.
             network.to(memory_format=memory_format(s.trainer.accelerator, s.trainer.precision))
-        network.freeze(s.model.freeze)
+        network.freeze(int(s.model.freeze))
         data = create_data(dataset, s.task, s.data, s.seed, self._transforms)
         data.batches.ranks = ranks.count()
         module = self._module(network, len(data.batches))
@@ -194,12 +206,24 @@ class Training:
                 0, EpochProgress(data.batches, module.schedule, module.gce, s.synthetic)
             )
         if s.model.front_end_epochs:
-            callbacks.append(FreezeAfter(network.front_end, s.model.front_end_epochs))
+            callbacks.append(FreezeAfter(network.front_end, int(s.model.front_end_epochs)))
         if patience := s.stopping.static_patience:
             callbacks.append(EarlyStopping(stopping.monitor, 0, patience, mode=stopping.mode))
+        deadline = (
+            Deadline(limit.end, limit.images, data.batches, module.schedule) if limit.end else None
+        )
+        callbacks += [deadline] if deadline else []
         publish, path = partial(self._publish, folder), folder.checkpoint
         course = Course(
-            module, data.batches, stopping, path, publish, s.optim.cooldown, s.loss.name == "gce"
+            module,
+            data.batches,
+            stopping,
+            path,
+            publish,
+            float(s.optim.cooldown),
+            s.loss.name == "gce",
+            f"val_{s.stopping.kept_by}",
+            deadline,
         )
         trainer = self._trainer([*callbacks, course], loggers, default_root_dir=folder.path)
         try:

@@ -1,9 +1,10 @@
 """Everything that a run needs, checked from the quickest to the slowest, and its record."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import or_
+from operator import attrgetter, or_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +14,16 @@ from kneeoa.data.records import Collection
 from kneeoa.data.splits import SPLITS_FILE, save_splits
 from kneeoa.errors import UserError
 from kneeoa.imaging.preprocessing import Preprocessing
-from kneeoa.models.bundle import Bundle
+from kneeoa.models.bundle import Bundle, load_bundle
 from kneeoa.models.seen import Seen
-from kneeoa.runs import preparation, provenance
+from kneeoa.runs import preparation, provenance, recipe
 from kneeoa.runs.folder import RunFolder
 from kneeoa.runs.overlap import require_unseen_test
 from kneeoa.runs.own_code import own_code
 from kneeoa.runs.settings import Settings
 from kneeoa.runs.stored import RECORD_FILE, flatten, read_record
-from kneeoa.runs.teaching import identities, load_teachers
+from kneeoa.runs.teaching import identities, require_teachable
+from kneeoa.runs.time_limit import TimeLimit
 from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import write_bytes
 from kneeoa.terminal import log
@@ -63,6 +65,7 @@ class Job:
     network: Network
     training: Training
     tracking: Tracking
+    limit: TimeLimit
 
 
 def _list_external(settings: Settings) -> list[ExternalSet]:
@@ -158,7 +161,7 @@ def _edited(settings: Settings, record: dict[str, Any]) -> list[str]:
     return [name for name, now in own_code(settings).items() if before.get(name, now) != now]
 
 
-def prepare(settings: Settings, folder: RunFolder, record_it: bool) -> Job:
+def prepare(settings: Settings, folder: RunFolder, limit: TimeLimit, record_it: bool) -> Job:
     """No image is decoded until the settings and the user's own parts have passed."""
     collection, devices = preparation.list_data(settings), settings.trainer.devices
     preparation.choose_machine(settings)
@@ -170,6 +173,7 @@ def prepare(settings: Settings, folder: RunFolder, record_it: bool) -> Job:
 
     record, model, classes = read_record(folder.path), settings.model, len(settings.task.classes)
     _find_parts(settings, record or {})
+    recipe.settle_stopping(settings)
     external, training = _list_external(settings), Training(settings)
     if record and (edited := _edited(settings, record)):
         raise UserError(
@@ -178,19 +182,33 @@ def prepare(settings: Settings, folder: RunFolder, record_it: bool) -> Job:
         )
     tracking = Tracking(settings.logger, folder.path / "logs")
     weights = None if folder.checkpoint.exists() else preparation.choose_weights(settings)
+    teachers = settings.loss.teachers
+    training.teachers = [load_bundle(Path(name)) for name in teachers]
+    recipe.settle_network(settings, weights.bundle if weights else None, training.teachers)
     if model.network and settings.data.framing == "auto":
         usual, other = (
             preparation.preprocessing_for(settings, f).shape for f in ("joint", "whole")
         )
         networks.require_fit(model, classes, usual, other)
     preparation.choose_framing(collection, settings)
-    how, teachers = preparation.preprocessing_for(settings), settings.loss.teachers
-    training.teachers, shape = load_teachers(teachers, settings.task, how), how.shape
+    shape = (how := preparation.preprocessing_for(settings)).shape
+    require_teachable(dict(zip(teachers, training.teachers, strict=True)), settings.task, how)
     if record and record.get("teachers", {}) != identities(teachers):
         raise UserError(f"A teacher has changed since {folder.path} began. Restore it.")
+    began = time.time()
     network = networks.create_network(model, classes, shape, settings.seed)
+    storing = time.time() - began  # That of a user's network is tried here too.
     origin = weights.load_into(network, settings.task) if weights else "the last checkpoint"
     data = _read(collection, external, settings, folder)
+    val, test = (len(data.own.gradable(split)) for split in ("val", "test"))
+    others = sum(len(dataset.records) for dataset in data.external.values())
+    limit.reserve(val, test * settings.test, others, storing)
+    if (
+        weights
+        and model.classifier == "shares"
+        and not weights.has_head_for(network, settings.task)
+    ):
+        networks.start_at_shares(network, data.own, settings.task, settings.data.balance)
     if record_it and record is None and weights:
         _record(data, weights, training.teachers, origin, settings, folder)
     elif record_it:
@@ -201,7 +219,7 @@ def prepare(settings: Settings, folder: RunFolder, record_it: bool) -> Job:
         f"{origin}; {shape[0]} x {shape[1]} input; {settings.trainer.accelerator}, "
         f"{settings.trainer.precision}\nRun: {folder.path}"
     )
-    return Job(settings, data, network, training, tracking)
+    return Job(settings, data, network, training, tracking, limit)
 
 
 def still_matches(settings: Settings, folder: RunFolder) -> bool:
@@ -211,9 +229,11 @@ def still_matches(settings: Settings, folder: RunFolder) -> bool:
         return False
     settings, stored = settings.model_copy(deep=True), folder.read_settings()
     # What was left open may be settled otherwise by another machine or release.
-    parts = [(s.trainer, s.data, s.stopping.macro) for s in (settings, stored)]
-    for ours, theirs in zip(*parts, strict=True):
-        for name in [name for name, value in ours if value == "auto"]:
+    groups = attrgetter(
+        "trainer", "data", "data.augment", "model", "optim", "stopping", "stopping.macro"
+    )
+    for ours, theirs in zip(groups(settings), groups(stored), strict=True):
+        for name in {name for name, value in ours if value == "auto"} - {"weights", "backbone"}:
             setattr(ours, name, getattr(theirs, name, "auto"))
     collection = preparation.list_data(settings)
     preparation.choose_machine(settings)

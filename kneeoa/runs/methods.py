@@ -122,9 +122,10 @@ def _optimiser(s: Settings, history: History) -> str:
 def _stopping(rules: StoppingSettings, cap: int, history: History) -> str:
     macro, micro = rules.macro, rules.micro
     cut = sum(row["consumed"] < row["planned"] for row in history)
+    rule = {None: "Eq. 5", "relative": "relative to the mean gain"}.get(macro.window)  # type: ignore[arg-type]
     return _parts(
         macro.enabled
-        and f"macro controller ({f'window {macro.window}' if macro.window else 'Eq. 5'}, "
+        and f"macro controller on validation {rules.monitor} ({rule or f'window {macro.window}'}, "
         f"tolerance {macro.tolerance:g}, {macro.confirm} stalls, warm-up {macro.warmup})",
         micro.enabled
         and f"micro controller on {micro.watch} (every {micro.interval} batches after "
@@ -144,7 +145,7 @@ def methods_table(
         sum(data.own.pixels.negatives) * how.fix_negatives,
         data.own.collection.sources,
     )
-    frozen = model.front_end and (model.front_end_epochs or len(history)) < len(history)
+    frozen = model.front_end and int(model.front_end_epochs or len(history)) < len(history)
     rows = {
         "Task": f"{metrics['task']}: {', '.join(metrics['classes'])}",
         "Split": _parts(sources > 1 and f"{sources} sources", _split(data, s.data)),
@@ -153,11 +154,13 @@ def methods_table(
             s.data.framing == "locate" and "framed by the locator",
             "whole image" if s.data.framing == "whole" else "rows {} to {}".format(*how.rows),
             turned and f"{turned} negatives turned positive",
+            how.sides and "every knee mirrored to one side, as read from its pixels",
             "standardised per image",
         ),
         "Network": _parts(
             _own(model.network) if model.network else model.backbone,
             model.front_end and f"ViT front end ({transformer})",
+            model.pool == "avgmax" and "mean and maximum pooling",
             model.head == "corn" and "ordinal output (CORN)",
             model.mirror and "scored on each image and its mirror image",
             model.dropout and f"dropout {model.dropout:g}",
@@ -171,6 +174,8 @@ def methods_table(
             _own(loss.criterion) if loss.criterion else "cross-entropy",
             loss.name == "gce" and f"gradual (GCE), {loss.gradient} gradient",
             loss.label_smoothing and f"label smoothing {loss.label_smoothing:g}",
+            loss.ordinal
+            and f"plus {loss.ordinal:g} times a binary one on the cumulative probabilities",
             loss.teachers
             and f"{loss.teacher_share:.0%} of each target from {len(loss.teachers)} teacher models",
         ),
@@ -182,7 +187,8 @@ def methods_table(
         "Outcome": _parts(
             metrics["stop_reason"],
             f"{metrics['examples']} examples in {metrics['seconds']:.0f} s",
-            f"epoch {metrics['best_epoch']} kept, by validation {s.stopping.monitor}",
+            f"epoch {metrics['best_epoch']} kept, by validation "
+            + s.stopping.kept_by.replace("_", " "),
         ),
         "Calibration": f"temperature {metrics['temperature']:.3f}, fitted on validation",
         "Seed": str(s.seed),

@@ -1,18 +1,21 @@
 """From the model settings to a network that has been tried on an input."""
 
 import copy
+from collections import Counter
 from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import nn
 
+from kneeoa.data.dataset import DataSet
 from kneeoa.errors import UserError, one_line
 from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.bundle import witness_input
 from kneeoa.models.network import Network
 from kneeoa.runs.parts import build, trying
 from kneeoa.runs.settings import ModelSettings
+from kneeoa.tasks import Task
 from kneeoa.training.callbacks import seed_all
 
 Shape = tuple[int, int]
@@ -20,8 +23,9 @@ Shape = tuple[int, int]
 
 def _architecture(model: ModelSettings, classes: int, shape: Shape) -> Architecture:
     front_end = Transformer(**model.transformer.model_dump()) if model.front_end else None
-    own = model.network is not None
-    return Architecture(model.backbone, classes, shape, front_end, model.dropout, model.head, own)
+    assert model.pool != "auto"
+    rest = model.dropout, model.head, model.network is not None, model.pool
+    return Architecture(model.backbone, classes, shape, front_end, *rest)
 
 
 def _own_backbone(model: ModelSettings, architecture: Architecture) -> nn.Module:
@@ -61,7 +65,7 @@ def create_network(model: ModelSettings, classes: int, shape: Shape, seed: int) 
             f"{model.backbone} cannot take a {shape[0]} x {shape[1]} input ({one_line(error)}). "
             "Change data.size, or set data.framing=whole."
         ) from error
-    if model.freeze and model.freeze >= len(network.stages()):
+    if model.freeze and int(model.freeze) >= len(network.stages()):
         raise UserError(f"model.freeze must be below {len(network.stages())} for {model.backbone}.")
     if architecture.own:  # A network that cannot be stored must not cost a training first.
         from kneeoa.inference.fidelity import faithful_graph
@@ -69,3 +73,11 @@ def create_network(model: ModelSettings, classes: int, shape: Shape, seed: int) 
         image = witness_input(shape)
         faithful_graph(network, np.concatenate([image, -image]))
     return network.train()
+
+
+def start_at_shares(network: Network, dataset: DataSet, task: Task, balance: float) -> None:
+    grades = [dataset.records[index].grade for index in dataset.gradable("train")]
+    drawn = torch.zeros(len(task.classes))
+    for grade, count in Counter(grades).items():
+        drawn[task.label(grade)] += count ** (1 - balance)
+    network.answer_with(drawn / drawn.sum())

@@ -18,6 +18,7 @@ from kneeoa.imaging.preprocessing import Preprocessing
 from kneeoa.models.bundle import SHIPPED_NAME
 from kneeoa.parallel import usable_cores
 from kneeoa.runs import ranks
+from kneeoa.runs.recipe import settle_sides
 from kneeoa.runs.settings import Settings
 from kneeoa.terminal import log
 
@@ -60,6 +61,7 @@ def choose_framing(collection: Collection, settings: Settings) -> None:
     data = settings.data
     if data.framing == "auto":
         data.framing = detect_framing(collection)
+    settle_sides(settings)
     log.info(f"Framing: {FRAMINGS[data.framing]}")
     if settings.stopping.macro.max_batch_size == "auto":
         # Both keep DenseNet169 below 4 GB.
@@ -68,8 +70,9 @@ def choose_framing(collection: Collection, settings: Settings) -> None:
 
 def preprocessing_for(settings: Settings, framing: Framing | None = None) -> Preprocessing:
     data, size = settings.data, int(settings.data.size)
+    assert data.band != "auto"
     rows = band_rows(data.band, size, settings.model.transformer.patch)
-    return framed(framing or data.framing, size, rows, data.fix_negatives)
+    return framed(framing or data.framing, size, rows, data.fix_negatives, data.one_side is True)
 
 
 def read_data(

@@ -57,7 +57,7 @@ def from_first[Result](work: Callable[[], Result]) -> Result:
     return result
 
 
-def launch(run: Path, processes: int) -> int:
+def launch(run: Path, processes: int, told: dict[str, str]) -> int:
     """Trains the prepared run in `processes` ranks on this node, and returns their status."""
     from kneeoa.parallel import usable_cores
 
@@ -65,7 +65,7 @@ def launch(run: Path, processes: int) -> int:
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command += ["-m", "kneeoa", "train", f"resume={run}"]
     threads = str(max(1, usable_cores() // processes))
-    environment = {"OMP_NUM_THREADS": threads, **os.environ, LAUNCHED: str(os.getpid())}
+    environment = {"OMP_NUM_THREADS": threads, **os.environ, **told, LAUNCHED: str(os.getpid())}
     with subprocess.Popen(command, env=environment) as process:
         try:
             return process.wait()

@@ -10,6 +10,7 @@ from kneeoa.runs.folder import RunFolder
 from kneeoa.runs.job import Job, prepare
 from kneeoa.runs.settings import Settings
 from kneeoa.runs.stored import Run, read_run
+from kneeoa.runs.time_limit import STARTED, TimeLimit
 from kneeoa.storage import write_text
 
 
@@ -22,11 +23,11 @@ def _fit(job: Job, folder: RunFolder) -> None:
         return
     devices = int(job.settings.trainer.devices)
     if devices > 1 and ranks.count() == 1:
-        if status := ranks.launch(folder.path, devices):
+        if status := ranks.launch(folder.path, devices, {STARTED: str(job.limit.started)}):
             raise UserError(f"The training processes ended with status {status}; see above.")
         return
     try:
-        job.training.fit(job.network, job.data.own, folder, job.tracking.loggers())
+        job.training.fit(job.network, job.data.own, folder, job.tracking.loggers(), job.limit)
     except Diverged as error:
         if ranks.is_first():
             write_text(folder.divergence, str(error))
@@ -41,7 +42,7 @@ def finished(folder: RunFolder) -> Run:
 
 def execute(settings: Settings, folder: RunFolder, fresh: bool) -> Run | None:
     """Returns None in a process that only helps to train."""
-    helper = ranks.LAUNCHED in os.environ
+    helper, limit = ranks.LAUNCHED in os.environ, TimeLimit(settings)
     with ExitStack() as stack:
         jobs: list[Job] = []
 
@@ -57,14 +58,14 @@ def execute(settings: Settings, folder: RunFolder, fresh: bool) -> Run | None:
                 folder.write_config(settings)
             folder.divergence.unlink(missing_ok=True)
             try:
-                jobs.append(prepare(settings, folder, record_it=True))
+                jobs.append(prepare(settings, folder, limit, record_it=True))
             except UserError:
                 if fresh:
                     folder.discard()
                 raise
 
         ranks.from_first(begin)
-        job = jobs[0] if jobs else prepare(folder.read_settings(), folder, False)
+        job = jobs[0] if jobs else prepare(folder.read_settings(), folder, limit, False)
         stack.enter_context(job.tracking.closing())
         _fit(job, folder)
         if not jobs:

@@ -11,7 +11,7 @@ from kneeoa.data.options import Options, SourceOptions, SplitOptions, Texts
 from kneeoa.errors import UserError, listing
 from kneeoa.evaluation.report_options import ReportOptions
 from kneeoa.imaging.preprocessing import FRAME
-from kneeoa.models.architecture import Head
+from kneeoa.models.architecture import Head, Pool
 from kneeoa.runs.stored import flatten
 from kneeoa.tasks import Task
 
@@ -35,7 +35,7 @@ Sources = str | dict[str, Any] | list[str | dict[str, Any]]
 
 
 class AugmentSettings(Options):
-    flip: bool
+    flip: bool | Auto
     rotate: Annotated[float, Field(ge=0, le=180)]
     shift: tuple[Share, Share]
     scale: tuple[Positive, Positive]
@@ -54,7 +54,8 @@ class DataSettings(SourceOptions, SplitOptions):
     phantoms: Annotated[int, Field(ge=20)]
     size: Annotated[int, Field(ge=32, le=2048)] | Auto
     framing: Framing
-    band: tuple[Natural, Natural]
+    band: tuple[Natural, Natural] | Auto
+    one_side: bool | Auto
     fix_negatives: bool
     per_grade: Count | None
     balance: Annotated[float, Field(ge=0, le=1)]
@@ -69,7 +70,7 @@ class DataSettings(SourceOptions, SplitOptions):
 
     @model_validator(mode="after")
     def _ordered(self) -> DataSettings:
-        if not self.band[0] < self.band[1] <= FRAME:
+        if self.band != "auto" and not self.band[0] < self.band[1] <= FRAME:
             raise ValueError(f"data.band needs a top row, then a bottom row of at most {FRAME}")
         if self.augment.scale[0] > self.augment.scale[1]:
             raise ValueError("data.augment.scale needs the smaller factor first")
@@ -94,8 +95,10 @@ class ModelSettings(Options):
     front_end: bool
     transformer: TransformerSettings
     mirror: bool
-    freeze: Natural
-    front_end_epochs: Count | None
+    pool: Pool | Auto
+    freeze: Natural | Auto
+    front_end_epochs: Count | Auto | None
+    classifier: Literal["shares", "random"]
 
     @model_validator(mode="after")
     def _divisible(self) -> ModelSettings:
@@ -112,6 +115,7 @@ class LossSettings(Options):
     name: Literal["gce", "cross_entropy"]
     gradient: Literal["mean", "delta"]
     label_smoothing: Share
+    ordinal: Amount
     criterion: Part | None = None
     teachers: Texts
     teacher_share: Annotated[float, Field(gt=0, le=1)]
@@ -120,16 +124,17 @@ class LossSettings(Options):
     def _has_delta(self) -> LossSettings:
         if self.gradient == "delta" and self.name != "gce":
             raise ValueError("loss.gradient=delta needs loss=gce")
-        if self.criterion and self.label_smoothing:
-            raise ValueError("loss.label_smoothing must be 0 with a criterion, as in loss=custom")
+        for name in ("label_smoothing", "ordinal"):
+            if self.criterion and getattr(self, name):
+                raise ValueError(f"loss.{name} must be 0 with a criterion, as in loss=custom")
         return self
 
 
 class MacroSettings(Options):
     enabled: bool
     warmup: Count
-    window: Count | None
-    tolerance: Amount
+    window: Count | Literal["relative"] | None
+    tolerance: Amount | Auto
     confirm: Count
     batch_growth: Annotated[float, Field(ge=1)]
     max_batch_size: Count | Auto
@@ -146,9 +151,15 @@ class MicroSettings(Options):
 
 class StoppingSettings(Options):
     monitor: Literal["loss", "accuracy", "qwk"]
+    calibrated: bool | Auto
     static_patience: Count | None
     macro: MacroSettings
     micro: MicroSettings
+
+    @property
+    def kept_by(self) -> str:
+        """The validation score that picks the weights."""
+        return "calibrated_loss" if self.calibrated and self.monitor == "loss" else self.monitor
 
 
 class OptimSettings(Options):
@@ -160,7 +171,7 @@ class OptimSettings(Options):
     weight_decay: Amount
     warmup_steps: Natural
     schedule: Literal["constant", "cosine"]
-    cooldown: Amount
+    cooldown: Amount | Auto
     averaging: Share
     optimizer: Part | None = None
 
@@ -193,6 +204,7 @@ class TrainerSettings(Options):
     devices: Count | Auto
     precision: Literal["auto", "bf16-mixed", "16-mixed", "32-true", "32"]
     max_epochs: Count
+    max_time: str | dict[str, float] | None = None
     compile: bool
 
 

@@ -25,6 +25,7 @@ SUPERSEDED = ".superseded-"
 _LATER_SETTINGS: dict[str, Any] = {
     **{f"data.{name}": value for name, value in SourceOptions()},
     "data.balance": 0.0,
+    "data.one_side": False,
     "data.augment.look": 0.0,
     "data.augment.handling": 0.0,
     "data.augment.mixup": 0.0,
@@ -32,12 +33,17 @@ _LATER_SETTINGS: dict[str, Any] = {
     "model.mirror": False,
     "model.network": None,
     "model.head": "softmax",
+    "model.pool": "avg",
+    "model.classifier": "random",
+    "loss.ordinal": 0.0,
     "loss.criterion": None,
     "loss.teachers": [],
     "loss.teacher_share": 0.9,
     "optim.optimizer": None,
     "scheduler": {"interval": "auto", "monitor": "val_loss"},
+    "stopping.calibrated": False,
     "stopping.macro.window": None,
+    "trainer.max_time": None,
 }
 
 

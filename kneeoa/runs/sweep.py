@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -22,7 +23,8 @@ from kneeoa.runs.stored import FAILURE_FILE, SUPERSEDED, Run
 from kneeoa.storage import check_format, private_folder, read_json, write_json
 from kneeoa.terminal import log
 
-FORMAT_VERSION = 2
+# Versions 1 and 2 were written when the plain recipe was the default.
+FORMAT_VERSION = 3
 SWEEP_FILE = "sweep.json"
 _WORST_QWK = -1.0
 
@@ -64,6 +66,11 @@ class SweepRecorder(Callback):
         SweepRecorder.folder = path
 
 
+def _in_plain_recipe(argument: str) -> str:
+    chooses = argument.lstrip("+").startswith("experiment=")
+    return re.sub(r"\b(fast|search)\b", r"plain_\1", argument) if chooses else argument
+
+
 def restore_command(path: Path) -> list[str]:
     """Returns to the sweep's directory and data, and gives the arguments that run it again."""
     record = read_json(path / SWEEP_FILE)
@@ -75,6 +82,8 @@ def restore_command(path: Path) -> list[str]:
         os.environ["KNEEOA_DATA"] = record["KNEEOA_DATA"]
     SweepRecorder.folder = path
     others = [item for item in record["arguments"] if not item.startswith("hydra.sweep.dir=")]
+    if record["format_version"] < 3:
+        others = [*map(_in_plain_recipe, others), "recipe=plain"]
     if record["format_version"] == 1:  # Its jobs keep the stopping rule that they began with.
         others.append("stopping.macro.window=null")
     return [*others, f"hydra.sweep.dir={quoted(str(path))}"]

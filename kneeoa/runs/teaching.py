@@ -6,15 +6,14 @@ import numpy as np
 
 from kneeoa.errors import UserError
 from kneeoa.imaging.preprocessing import Preprocessing
-from kneeoa.models.bundle import WEIGHTS_FILE, Bundle, find_bundle, load_bundle
+from kneeoa.models.bundle import WEIGHTS_FILE, Bundle, find_bundle
 from kneeoa.storage import checksum
 from kneeoa.tasks import Task
 
 
-def load_teachers(names: list[str], task: Task, how: Preprocessing) -> list[Bundle]:
+def require_teachable(teachers: dict[str, Bundle], task: Task, how: Preprocessing) -> None:
     """A teacher is shown the student's input, resized, so both must see the same rows."""
-    teachers = [load_bundle(Path(name)) for name in names]
-    for name, teacher in zip(names, teachers, strict=True):
+    for name, teacher in teachers.items():
         if teacher.graph:
             raise UserError(f"The teacher {name} is stored as a graph. Only timm's networks teach.")
         if teacher.task.classes != task.classes:
@@ -25,7 +24,8 @@ def load_teachers(names: list[str], task: Task, how: Preprocessing) -> list[Bund
                 f"The teacher {name} sees other rows of the knee. Give this run its data.band and "
                 "data.framing."
             )
-    return teachers
+        if teacher.preprocessing.get("sides") and not how.sides:
+            raise UserError(f"The teacher {name} knows knees of one side. Set data.one_side=true.")
 
 
 def identities(names: list[str]) -> dict[str, str]:

@@ -35,6 +35,7 @@ _CALLBACKS = {
     stock.LearningRateFinder: "the warm-up and the cool-down set the rate. Sweep optim.lr",
     stock.StochasticWeightAveraging: "it needs the last epoch in advance. Use optim.averaging",
     stock.ModelPruning: "it renames weights, so that the best epoch's could not be kept",
+    stock.Timer: "it would leave no time to cool down and score. Set trainer.max_time",
     AdaptiveStopping: "every run has one. Set it with stopping=",
 }
 

@@ -7,6 +7,9 @@ from statistics import fmean
 from typing import Literal
 
 Verdict = Literal["warm-up", "gaining", "rebound", "stalled", "plateau"]
+Window = int | Literal["relative"] | None
+# A score that has gained less has not left chance. It gets so many epochs to do so.
+_LEAST_GAIN, _SLOW_START = 0.03, 10
 
 
 @dataclass
@@ -51,19 +54,29 @@ class Macro:
         tolerance: An epoch stalls when Patience >= -tolerance.
         confirm: Stalls that make a plateau. Only a clear gain to a new best clears the count,
             so the recovery from one bad epoch does not pass for progress.
-        window: How many earlier changes Patience averages; None is Eq. 5 as written.
+        window: How many earlier changes Patience averages; None is Eq. 5 as written. With
+            `relative`, Patience is the latest change over the size of the mean change.
+        chance: The score of an untrained network, from which `relative` counts.
     """
 
     warmup: int = 1
     tolerance: float = 0.005
     confirm: int = 2
-    window: int | None = 8
+    window: Window = 8
+    chance: float | None = None
     scores: list[float] = field(default_factory=list, init=False)
     stalls: int = field(default=0, init=False)
 
     @property
     def patience(self) -> float | None:
-        return Patience(self.scores[self.warmup - 1 :], self.window).value
+        series = self.scores[self.warmup - 1 :]
+        if self.window != "relative":
+            return Patience(series, self.window).value
+        whole = self.scores if self.chance is None else [self.chance, *self.scores]
+        gain = whole[0] - min(whole) if whole else 0
+        if len(series) < 2 or (gain < _LEAST_GAIN and len(self.scores) < _SLOW_START):
+            return None
+        return (series[-1] - series[-2]) * (len(whole) - 1) / max(gain, _LEAST_GAIN)
 
     def observe(self, score: float) -> Verdict:
         """Takes an epoch's validation score, lower being better."""

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import Checkpoint, Timer
+from pytorch_lightning.callbacks import Checkpoint
 from torch import Tensor
 
 from kneeoa.terminal import log
+from kneeoa.training.deadline import Deadline
 from kneeoa.training.module import KneeModule
 from kneeoa.training.sampler import EpochBatches
 from kneeoa.training.stopping import AdaptiveStopping
@@ -26,6 +27,7 @@ class Course(Checkpoint):
         publish: Is given the history after each epoch, on the first rank.
         cooldown: Epochs of falling learning rate for each epoch until the request.
         corrected: Whether the training loss in the history is GCE, or else Eq. 7.
+        kept_by: The score that picks the best weights. It goes the way of `stopping.monitor`.
     """
 
     def __init__(
@@ -37,9 +39,12 @@ class Course(Checkpoint):
         publish: Callable[[list[dict[str, Any]], pl.Trainer], None],
         cooldown: float,
         corrected: bool,
+        kept_by: str,
+        deadline: Deadline | None = None,
     ):
         self.module, self.batches, self.stopping = module, batches, stopping
         self.path, self.publish, self.corrected = path, publish, corrected
+        self.kept_by, self.deadline = kept_by, deadline
         module.schedule.cooldown, module.to_loggers = cooldown, False
         self.history: list[dict[str, Any]] = []
         self.best_epoch = 0
@@ -65,6 +70,7 @@ class Course(Checkpoint):
     def _row(self, trainer: pl.Trainer) -> dict[str, Any]:
         module, gce, stopping = self.module, self.module.gce, self.stopping
         cooling = module.schedule.cooling_from is not None
+        hurried = module.schedule.ceiling < module.schedule.planned(trainer.current_epoch + 1)
         return {
             "epoch": trainer.current_epoch + 1,
             "planned": gce.planned,
@@ -78,24 +84,23 @@ class Course(Checkpoint):
             "train_accuracy": float(module.train_accuracy.compute()),
             "patience": stopping.macro.patience if stopping.macro and not cooling else None,
             "micro_patience": stopping.micro.patience.value if stopping.micro else None,
-            "decision": "cool-down" if cooling else stopping.verdict,
+            "decision": "cool-down" if cooling or hurried else stopping.verdict,
             "batch_size": self._batch_size,
             "lr": trainer.optimizers[0].param_groups[0]["lr"],
             "seconds": round(time.perf_counter() - self._started, 3),
         }
 
     def _keep_if_best(self, row: dict[str, Any]) -> None:
-        monitor, sign = self.stopping.monitor, 1 if self.stopping.mode == "min" else -1
+        monitor, sign = self.kept_by, 1 if self.stopping.mode == "min" else -1
         best = self.history[self.best_epoch - 1] if self.best_epoch else None
         if best is None or sign * row[monitor] < sign * best[monitor]:
             self.best_epoch, self.best_weights = row["epoch"], self._validated
 
     def _limit(self, trainer: pl.Trainer) -> str:
-        """Why the run must end now, with no cool-down."""
-        timers = [own for own in getattr(trainer, "callbacks", []) if isinstance(own, Timer)]
+        """Why the run must end now."""
         if 0 < trainer.max_steps <= trainer.global_step:
             return f"reached trainer.max_steps={trainer.max_steps}"
-        if trainer.should_stop and any((timer.time_remaining() or 1) < 0 for timer in timers):
+        if self.deadline and not (self.module.schedule.ceiling and self.deadline.left() > 0):
             return "reached the time limit"
         return "" if trainer.is_last_batch else "a callback asked to stop within an epoch"
 

@@ -59,6 +59,7 @@ class KneeDataModule(pl.LightningDataModule):
         size: int | None = None,
         framing: Framing = "auto",
         band: tuple[int, int] = JOINT_BAND,
+        one_side: bool = False,
         fix_negatives: bool = True,
         augment: Mapping[str, Any] | None = None,
         transforms: Sequence[Any] = (),
@@ -74,14 +75,14 @@ class KneeDataModule(pl.LightningDataModule):
         self.task, self.workers, self.batch_size = as_task(task), workers, batch_size
         how, augmenter = (
             validated(_DataOptions, options, "data", inspect.signature(KneeDataModule).parameters),
-            Augmenter(seed, transforms, **augment or {}),
+            Augmenter(seed, transforms, **{"flip": not one_side, **(augment or {})}),
         )
         if not isinstance(source, DataSet):
             collection = read_source(phantom_folder(_PHANTOMS) if source is None else source, how)
             require_labels(collection, self.task)
             check_transforms(transforms, size := size or usual_size(collection))
             framing = detect_framing(collection) if framing == "auto" else framing
-            fitting = framed(framing, size, band_rows(band, size, _PATCH), fix_negatives)
+            fitting = framed(framing, size, band_rows(band, size, _PATCH), fix_negatives, one_side)
             require_trainable(source := DataSet(collection, fitting, how), self.task)
         self.dataset, self.shape = source, source.pixels.preprocessing.shape
         labels = [self.task.label(record.grade) for record in source.records]

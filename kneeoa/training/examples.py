@@ -27,12 +27,13 @@ class Examples(Dataset[tuple[NDArray[np.float32], int]]):
 
     def __getitem__(self, key: Draw | int) -> tuple[NDArray[np.float32], int]:
         index = key.image if isinstance(key, Draw) else key
-        square = self.pixels[index]
+        how = self.pixels.preprocessing
+        square = how.turned(self.pixels[index])
         views = [square] * (1 + (self.taught and isinstance(key, Draw)))
         if isinstance(key, Draw) and (key.copy or not self.augment.copies_only):
             given = square, key.position
             views = [*self.augment.pair(*given)] if self.taught else [self.augment(*given)]
-        return np.concatenate([*map(self.pixels.preprocessing.to_input, views)]), self.labels[index]
+        return np.concatenate([*map(how.standardised, views)]), self.labels[index]
 
 
 def single_threaded(worker: int) -> None:

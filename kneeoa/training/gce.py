@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, distributed
 from torch.nn import functional as F
 
+from kneeoa.training.losses import ordinal_cross_entropy
+
 
 def epoch_cross_entropy(total: float, planned: int) -> float:
     """Eq. 7: the summed cross-entropy over the N examples that the epoch planned."""
@@ -35,6 +37,7 @@ class GradualCrossEntropy:
         label_smoothing: As in torch's cross-entropy.
         criterion: Gives the batch mean to differentiate, in place of cross-entropy. The account
             stays one of cross-entropy, so that the controllers' settings suit every loss.
+        ordinal: The weight of a binary cross-entropy on the cumulative probabilities.
     """
 
     def __init__(
@@ -42,9 +45,10 @@ class GradualCrossEntropy:
         gradient: Literal["mean", "delta"] = "mean",
         label_smoothing: float = 0.0,
         criterion: Callable[[Tensor, Tensor], Tensor] | None = None,
+        ordinal: float = 0.0,
     ):
         self.gradient = gradient
-        usual = partial(F.cross_entropy, label_smoothing=label_smoothing)
+        usual = partial(ordinal_cross_entropy, label_smoothing=label_smoothing, ordinal=ordinal)
         self.criterion = usual if criterion is None else criterion
         self._losses = self.batch_mean = torch.empty(0)
         self.start_epoch(0)

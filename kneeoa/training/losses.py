@@ -5,6 +5,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def ordinal_cross_entropy(
+    logits: Tensor, targets: Tensor, label_smoothing: float, ordinal: float
+) -> Tensor:
+    """Cross-entropy, plus `ordinal` times the mean binary one of "at most this class?"."""
+    loss = F.cross_entropy(logits, targets, label_smoothing=label_smoothing)
+    if not ordinal:
+        return loss
+    wanted = targets if targets.ndim > 1 else F.one_hot(targets, logits.shape[1]).float()
+    given, wanted = (shares.cumsum(1)[:, :-1] for shares in (logits.softmax(1), wanted))
+    return loss + ordinal * F.binary_cross_entropy_with_logits(given.logit(1e-6), wanted)
+
+
 class Corn(nn.Module):
     """CORN, an ordinal loss, for a network that ends in a CornHead.
 

@@ -15,6 +15,7 @@ from torchmetrics.aggregation import CatMetric, MeanMetric
 from kneeoa.devices import memory_format
 from kneeoa.errors import UserError
 from kneeoa.evaluation.metrics import score
+from kneeoa.inference.calibration import fit_temperature
 from kneeoa.models.network import Network
 from kneeoa.tasks import Task, as_task
 from kneeoa.training.averaging import AveragedWeights
@@ -25,7 +26,7 @@ from kneeoa.training.schedule import Schedule
 from kneeoa.training.teachers import Teachers
 
 Batch = tuple[Tensor, Tensor]
-_SCORES = ("loss", "accuracy", "balanced_accuracy", "f1", "qwk", "mae")
+_SCORES = ("loss", "calibrated_loss", "accuracy", "balanced_accuracy", "f1", "qwk", "mae")
 
 
 class Diverged(UserError):
@@ -53,6 +54,7 @@ class KneeModule(pl.LightningModule):
         *,
         loss: Callable[[Tensor, Tensor], Tensor] | None = None,
         label_smoothing: float = 0.0,
+        ordinal: float = 0.0,
         gradient: Literal["mean", "delta"] = "mean",
         mixup: float = 0.0,
         optimizer: str | MakeOptimizer = "adamw",
@@ -73,7 +75,7 @@ class KneeModule(pl.LightningModule):
         if isinstance(loss, type):
             raise UserError(f"loss needs an object, such as {loss.__name__}(), and not its class.")
         self.network, self.task, self.loss, self.mixup = network, as_task(task), loss, mixup
-        self.gce = GradualCrossEntropy(gradient, label_smoothing, loss)
+        self.gce = GradualCrossEntropy(gradient, label_smoothing, loss, ordinal)
         self.optimizer, self.lr, self.front_end_rate = optimizer, lr, front_end_rate
         self.betas, self.weight_decay, self.clip_norm = betas, weight_decay, clip_norm
         self.schedule = Schedule(schedule, warmup_steps)
@@ -231,7 +233,10 @@ class KneeModule(pl.LightningModule):
         # From all answers at once: torchmetrics' own objects count an absent class as 0.
         answers = self._answers.compute().cpu()
         self._require_finite(float(answers.sum()), "validation" if split == "val" else split)
-        found = score(answers[:, 0].long(), answers[:, 1:].double().softmax(1), self.task.names)
+        labels, logits = answers[:, 0].long(), answers[:, 1:].double()
+        found = score(labels, logits.softmax(1), self.task.names)
+        cooled = logits / fit_temperature(labels.numpy(), logits.numpy())
+        found["calibrated_loss"] = float(F.cross_entropy(cooled, labels))
         scores = {f"{split}_{k}": math.nan if found[k] is None else found[k] for k in _SCORES}
         self.log_dict(scores, logger=self.to_loggers)
         return scores

@@ -7,13 +7,17 @@ from typing import Literal
 
 @dataclass
 class Schedule:
-    """A warm-up, then a constant rate until a cool-down is called; or a cosine to the cap."""
+    """A warm-up, then a constant rate until a cool-down is called; or a cosine to the cap.
+
+    A time limit lowers the `ceiling`, the highest share of the full rate.
+    """
 
     kind: Literal["constant", "cosine"]
     warmup_steps: int
     cooldown: float = 0.0
     max_epochs: int = 1
     cooling_from: int | None = None
+    ceiling: float = 1.0
 
     def _cooldown_after(self, epochs: int) -> int:
         """How many epochs a cool-down lasts that starts after `epochs`."""
@@ -30,11 +34,15 @@ class Schedule:
         start = self.max_epochs if self.cooling_from is None else self.cooling_from
         return min(start + self._cooldown_after(start), self.max_epochs)
 
+    def planned(self, epochs: float) -> float:
+        """The share of the full rate with `epochs` done, but for warm-up and ceiling."""
+        if self.kind == "cosine":
+            return (1 + math.cos(math.pi * epochs / self.max_epochs)) / 2
+        if self.cooling_from is None:
+            return 1.0
+        return (self.last_epoch - epochs) / (self.last_epoch - self.cooling_from)
+
     def factor(self, step: int, epochs: float) -> float:
         """The share of the full rate for optimiser step `step`, with `epochs` done."""
         warm = min(1.0, (step + 1) / max(self.warmup_steps, 1))
-        if self.kind == "cosine":
-            return warm * (1 + math.cos(math.pi * epochs / self.max_epochs)) / 2
-        if self.cooling_from is None:
-            return warm
-        return warm * (self.last_epoch - epochs) / (self.last_epoch - self.cooling_from)
+        return warm * min(self.planned(epochs), self.ceiling)

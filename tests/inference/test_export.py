@@ -9,15 +9,17 @@ from kneeoa import Grader
 from tests.support import knee, kneeoa
 
 
-def test_plain_onnx_runtime_gives_the_same_probabilities(run, tmp_path):
+@pytest.mark.parametrize("mirror", [False, True])
+def test_plain_onnx_runtime_gives_the_same_probabilities(run, tmp_path, mirror):
     onnxruntime = pytest.importorskip("onnxruntime")
     model = shutil.copytree(run / "model", tmp_path / "model")
     card = json.loads((model / "model.json").read_text())
-    card["preprocessing"]["locate"], card["mirror"] = "never", True
+    card["preprocessing"]["locate"], card["mirror"] = "never", mirror
     (model / "model.json").write_text(json.dumps(card))
-    for _ in range(2):  # It replaces its own file.
+    for _ in range(1 + mirror):  # It replaces its own file.
         assert kneeoa("export", model, "--task=3class", "--out", tmp_path / "m.onnx") == 0
     images = np.stack([knee(n, n, 48).clip(30, 170 + 2 * n) for n in range(5)])
+    images = np.concatenate([images, images[..., ::-1]])
     for n, image in enumerate(images):
         Image.fromarray(image).save(tmp_path / f"{n}.png")
     wanted = [g.probabilities for g in Grader(model, task="3class").grade(tmp_path)]

@@ -10,7 +10,8 @@ from PIL import Image
 
 from kneeoa import Grader
 from kneeoa.inference.model import Model
-from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
+from kneeoa.models.architecture import Architecture, Transformer
+from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle, witness_input
 from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import SHIPPED
 from kneeoa.tasks import load_task
@@ -42,6 +43,18 @@ def test_the_graph_computes_the_network_for_any_task():
     with torch.no_grad():
         wanted = (bundle.network(images) + bundle.network(images.flip(3))) / 2
     assert logits == pytest.approx(wanted.numpy(), abs=1e-3)
+
+
+def test_the_default_recipes_network_has_a_graph():
+    architecture = Architecture("densenet169", 3, (96, 224), Transformer(), pool="avgmax")
+    shipped = load_bundle(SHIPPED_MODEL)
+    weights = {k: v[1:4] if ".classifier." in k else v for k, v in shipped.weights.items()}
+    weights["front_end.position"] = weights["front_end.position"][:, :84]
+    bundle = replace(shipped, architecture=architecture, weights=weights, task=load_task("3class"))
+    logits = Model(bundle, "cpu").forward(image := witness_input(architecture.shape))
+    assert "network" not in vars(bundle)
+    with torch.no_grad():
+        assert logits == pytest.approx(bundle.network(torch.tensor(image)).numpy(), abs=1e-3)
 
 
 @pytest.mark.parametrize("precision", ["int8", "bf16"])

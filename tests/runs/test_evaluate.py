@@ -56,7 +56,7 @@ def test_the_function_returns_its_results_and_leaves_the_process_alone(
     [
         ({"grade_colum": "KL"}, "Did you mean grade_column"),
         ({"right_knee_on": "up"}, "right_knee_on"),
-        ({"subgroups": 3}, "subgroups"),
+        ({"subgroups": 3}, "cannot use 3"),
         ({"split": "tset"}, "no tset split"),
         ({"device": "cdua"}, "no cdua device"),
     ],

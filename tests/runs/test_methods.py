@@ -17,7 +17,12 @@ def test_no_splits_no_ids_and_a_cool_down(knees, tmp_path):
     for number, path in enumerate(sorted(knees.rglob("*.png"))):
         (grade := tmp_path / "data" / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, grade / f"film{number}.png")
-    options = ["stopping.macro.tolerance=9", "trainer.max_epochs=20", "data.augment.rotate=0"]
+    options = [
+        "stopping.macro.tolerance=9",
+        "trainer.max_epochs=20",
+        "data.augment.rotate=0",
+        "recipe=plain",
+    ]
     rows = methods(tmp_path / "run", f"data.source={tmp_path / 'data'}", *options)
     assert rows["Split"].startswith("training, validation, test drawn at random by image")
     assert "given" not in rows["Split"] and "patient" not in rows["Split"]

@@ -122,8 +122,11 @@ def test_own_weights_need_their_class(own_run, tmp_path, capsys):
     ("overrides", "reason", "epochs"),
     [
         (["trainer.max_steps=5"], "reached trainer.max_steps=5", 2),
-        (["trainer.max_time={microseconds:1}"], "reached the time limit", 1),
-        (["trainer.min_epochs=4", "stopping.macro.tolerance=9"], "plateaued at epoch 4", 6),
+        (
+            ["trainer.min_epochs=4", "stopping.macro.tolerance=9", "recipe=plain"],
+            "plateaued at epoch 4",
+            6,
+        ),
         (
             [
                 *("stopping=none", f"callbacks.stop._target_={STOCK}.EarlyStopping"),

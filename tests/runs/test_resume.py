@@ -22,7 +22,7 @@ EVENTFUL = [
         "trainer.max_epochs=20",
     ),
     *("stopping.micro.interval=2", "stopping.micro.evidence=0", "optim.cooldown=0.5"),
-    *("stopping.macro.tolerance=9", "stopping.macro.confirm=2"),
+    *("stopping.macro.tolerance=9", "stopping.macro.window=8"),
 ]
 
 

@@ -15,10 +15,10 @@ from tests.support import ROOT, files_decoded, kneeoa, metrics, same_weights, tr
 
 # These have tests of their own.
 ELSEWHERE = ["data=kaggle", "trainer=ddp", "experiment=search", "model=custom", "loss=custom"]
-ELSEWHERE += ["logger=wandb", "logger=mlflow"]
+ELSEWHERE += ["logger=wandb", "logger=mlflow", "experiment=plain_search"]
 CONFIGS = [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml"))]
 CONFIGS = [name for name in CONFIGS if name not in ELSEWHERE]
-PLATEAU_AT_3 = ("stopping.macro.tolerance=9", "stopping.macro.confirm=2", "trainer.max_epochs=20")
+PLATEAU_AT_3 = ("stopping.macro.tolerance=9", "stopping.macro.window=8", "trainer.max_epochs=20")
 
 
 @pytest.mark.parametrize("config", CONFIGS)
@@ -55,7 +55,7 @@ def test_the_run_folder(run):
     assert (run / ".gitignore").read_text() == "*\n"
     found, history = metrics(run), read_csv(run / "history.csv")
     assert found["synthetic"] is False
-    losses = [float(row["val_loss"]) for row in history]
+    losses = [float(row["val_calibrated_loss"]) for row in history]
     assert found["best_epoch"] == losses.index(min(losses)) + 1
     assert found["val"]["accuracy"] == pytest.approx(
         float(history[found["best_epoch"] - 1]["val_accuracy"])

@@ -45,7 +45,7 @@ def test_mlflow_goes_on_after_a_resume(private, tmp_path):
     client = mlflow.MlflowClient(f"sqlite:///{folder}/logs/mlflow.db")
     (run,) = client.search_runs([client.get_experiment_by_name("kneeoa").experiment_id])
     assert run.info.status == "FINISHED"
-    assert run.data.params["optim.lr"] == "0.0004"
+    assert run.data.params["optim.lr"] == "0.0007"
     assert run.data.metrics["epoch"] == 2
     assert run.data.metrics["final/test/qwk"] == metrics(folder)["test"]["qwk"]
     assert_names_nobody(str(run.data), private)

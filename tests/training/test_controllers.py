@@ -10,7 +10,7 @@ from kneeoa.training.controllers import Macro, Micro, Patience
 from kneeoa.training.gce import GradualCrossEntropy
 
 losses = st.lists(st.integers(0, 640).map(lambda n: n / 64), min_size=1, max_size=30)
-windows = st.sampled_from([None, 1, 8])
+windows = st.sampled_from([None, 1, 8, "relative"])
 rules = st.builds(
     Macro, st.integers(1, 4), st.sampled_from([0.003, 0.03]), st.integers(1, 3), windows
 )
@@ -37,6 +37,22 @@ def test_eq_5_ends_a_slow_steady_gain_and_the_default_rule_follows_it():
     scores = [1 - 0.012 * min(epoch, 30) for epoch in range(60)]
     assert stop(Macro(window=None), scores) == 6
     assert stop(Macro(), scores) == 35  # four epochs after the last gain
+
+
+def test_the_relative_rule_ends_at_a_share_of_the_mean_gain_at_any_scale():
+    for scale in (1, 10):
+        scores = scale * np.array([1.0, 0.8, 0.7, 0.68, 0.5])
+        macro = Macro(tolerance=0.2, confirm=1, window="relative", chance=1.4 * scale)
+        assert stop(macro, scores) == 4
+        assert macro.patience == pytest.approx(-0.02 / (0.72 / 4))
+
+
+def test_the_relative_rule_waits_for_a_slow_start_but_not_for_ever():
+    def rule():
+        return Macro(tolerance=0.2, confirm=1, window="relative", chance=1.4)
+
+    assert stop(rule(), [1.5, 1.39, 1.42, 1.4, 1.3, 1.2, 1.1, 1.1]) == 8
+    assert stop(rule(), [1.4] * 30) == 10
 
 
 @given(rules, losses)

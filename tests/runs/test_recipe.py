@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from kneeoa import Grader, KneeDataModule
+from kneeoa.inference.heatmaps import grad_cam
+from kneeoa.runs.stored import read_run
+from tests.support import knee, train
+
+KEYS = ("data.band", "data.one_side", "data.augment.flip", "model.pool", "model.freeze")
+FRAMED = "data.framing=joint"
+
+
+def settled(folder, *overrides):
+    assert train(folder, *overrides) == 0
+    return [read_run(folder).settings[key] for key in KEYS]
+
+
+@pytest.fixture(scope="module")
+def pretrained(tmp_path_factory):
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "resnet.safetensors"
+    save_file(timm.create_model("resnet10t", in_chans=1).state_dict(), path)
+    return "model.backbone=resnet10t", f"model.weights={path}"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ([], [[80, 176], True, False, "avg", 0]),
+        (["data.framing=whole"], [[80, 176], False, True, "avg", 0]),
+        (["model.mirror=true"], [[80, 176], False, True, "avg", 0]),
+        (["data.augment.flip=true"], [[80, 176], False, True, "avg", 0]),
+        (["recipe=plain"], [[64, 192], False, True, "avg", 0]),
+    ],
+)
+def test_random_weights_all_learn_and_only_framed_knees_are_turned(tmp_path, overrides, expected):
+    assert settled(tmp_path, *overrides) == expected
+
+
+def test_a_pretrained_network_is_partly_frozen_and_a_child_sees_as_its_parent(tmp_path, pretrained):
+    assert settled(tmp_path / "new", *pretrained, "data.size=64")[3:] == ["avgmax", 2]
+    settled(tmp_path / "plain", *pretrained, "recipe=plain", "data.size=112", "test=false")
+    child = ("model.backbone=auto", f"model.weights={tmp_path / 'plain'}", "test=false")
+    assert settled(tmp_path / "child", *child) == [[64, 192], True, False, "avg", 2]
+
+
+def test_a_knee_and_its_mirror_image_are_one_picture_to_a_model(run, tmp_path):
+    for seed in range(4):
+        Image.fromarray(knee(seed, 3, 96)).save(tmp_path / "a.png")
+        Image.fromarray(knee(seed, 3, 96)[:, ::-1]).save(tmp_path / "b.png")
+        grader = Grader(run, locate=False)
+        grades = grader.grade(tmp_path / "a.png", tmp_path / "b.png")
+        assert not grader.models[0].bundle.mirror
+        assert grades[0].probabilities == pytest.approx(grades[1].probabilities, abs=1e-5)
+        heat, mirrored = (grad_cam(grader.models[0], grader.square(g), [3]) for g in grades)
+        np.testing.assert_allclose(heat, mirrored[:, ::-1], atol=1e-4)
+        assert np.abs(heat - mirrored).max() > 0.01
+
+
+def test_training_turns_a_knee_as_grading_does(knees):
+    still = {"rotate": 0, "shift": (0, 0), "scale": (1, 1), "gamma": 0}
+    data = KneeDataModule(knees, size=64, framing="joint", one_side=True, augment=still)
+    pixels, draws = data.dataset.pixels, next(iter(data.batches))
+    assert 0 < sum(pixels.preprocessing.turns(pixels[d.image]) for d in draws) < len(draws)
+    for draw in draws:
+        expected = pixels.preprocessing.to_input(pixels[draw.image])
+        np.testing.assert_array_equal(data.examples[draw][0], expected)
