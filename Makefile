@@ -22,7 +22,7 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed ## Needs KNEEOA_DATA, the kneeKL224 folder; see docs/measurements.md
 	$(BIN)/python scripts/bench.py
-	$(BIN)/python scripts/overheads.py
+	$(BIN)/python scripts/waits.py
 	$(BIN)/python scripts/bench_predict.py
 
 reproduce: .venv/.installed ## Needs KNEEOA_DATA too; see docs/results.md

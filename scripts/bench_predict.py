@@ -11,15 +11,11 @@ import time
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-import pydicom
 import tables
-from composites import bilateral
-from pydicom.uid import DigitalXRayImageStorageForPresentation, generate_uid
+from composites import write_film
 from safetensors.numpy import save_file
 from timing import timed
 
-from kneeoa.imaging.images import read_image
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
 from kneeoa.runs.provenance import hardware
 
@@ -44,22 +40,12 @@ CASES = {
 }
 
 
-def _write_film(path: Path, crops: list[Path], seed: int) -> None:
-    """Two knees in an uncompressed 16-bit DICOM file of 3440 x 2800 pixels."""
-    knees = [read_image(crop).astype(np.uint8) for crop in crops]
-    film = pydicom.Dataset()
-    film.SOPClassUID, film.SOPInstanceUID = DigitalXRayImageStorageForPresentation, generate_uid()
-    pixels = bilateral(knees, 2800, np.random.default_rng(seed)) * np.uint16(16)
-    film.set_pixel_data(pixels, "MONOCHROME2", 12)
-    film.save_as(path, enforce_file_format=True)
-
-
 def _fill(folder: Path, case: str, crops: list[Path]) -> int:
     count, kind = case.split()
     folder.mkdir()
     for number, crop in zip(range(int(count)), itertools.cycle(crops)):
         if kind == "films":
-            _write_film(folder / f"{number}.dcm", [crop, crops[-1 - number]], number)
+            write_film(folder / f"{number}.dcm", [crop, crops[-1 - number]], number)
         else:
             (folder / f"{number}.png").symlink_to(crop)
     return int(count)

@@ -1,8 +1,14 @@
 """Stand-ins for full bilateral films, made of two kneeKL224 crops."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
+import pydicom
 from numpy.typing import NDArray
+from pydicom.uid import DigitalXRayImageStorageForPresentation, generate_uid
+
+from kneeoa.imaging.images import read_image
 
 
 def bilateral(
@@ -18,6 +24,16 @@ def bilateral(
         knee = cv2.resize(crop, (side, side), interpolation=cv2.INTER_CUBIC)
         film[:, left : left + side] = np.pad(knee, ((top, height - top - side), (0, 0)), "edge")
     return film
+
+
+def write_film(path: Path, crops: list[Path], seed: int) -> None:
+    """Two knees in an uncompressed 16-bit DICOM file of 3440 x 2800 pixels."""
+    knees = [read_image(crop).astype(np.uint8) for crop in crops]
+    film = pydicom.Dataset()
+    film.SOPClassUID, film.SOPInstanceUID = DigitalXRayImageStorageForPresentation, generate_uid()
+    pixels = bilateral(knees, 2800, np.random.default_rng(seed)) * np.uint16(16)
+    film.set_pixel_data(pixels, "MONOCHROME2", 12)
+    film.save_as(path, enforce_file_format=True)
 
 
 def bent(square: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:

@@ -7,6 +7,7 @@ that it is measured against, if that is not there yet.
 
 import argparse
 import os
+import random
 import shlex
 import shutil
 import subprocess
@@ -29,22 +30,21 @@ from kneeoa.runs.stored import CONFIG_FILE, HISTORY_FILE, Run, find_runs
 from kneeoa.runs.sweep import SWEEP_FILE
 from kneeoa.runs.variants import Variant, paired_differences
 from kneeoa.spreadsheet import read_csv
-from kneeoa.storage import read_json
+from kneeoa.storage import read_json, write_text
 from kneeoa.tasks import load_task
 
 Row = dict[str, Any]
 TASKS = ("5class", "3class", "2class")
 # [29] watches validation accuracy with a patience of 50.
 RESNET = "model.weights=resnet34.a1_in1k stopping.monitor=accuracy stopping.static_patience=50"
-SMALL = "model.weights=resnet18.a1_in1k data.size=112 test=false report.pages=false"
+SCREEN = "test=false report.pages=false"
+SMALL = f"model.weights=resnet18.a1_in1k data.size=112 {SCREEN}"
 FIXED = "stopping=none trainer.max_epochs=20"
 MICRO = "stopping=micro trainer.max_epochs=20"
-# The default recipe under each stopping rule. Every rule gets the same cool-down and averaging.
+# The plain recipe under each stopping rule. Every rule gets the same cool-down and averaging.
 RULES = {
-    "default": "",
+    "macro-and-micro": "",
     "eq-5-as-written": "stopping.macro.window=null",
-    "patience-3": "stopping=static",
-    "patience-10": "stopping=static stopping.static_patience=10",
     "fixed-epochs": FIXED,
     "macro-only": "stopping=macro",
     "no-batch-growth": "stopping.macro.batch_growth=1",
@@ -61,12 +61,20 @@ PARTS = {
 }
 # Clipping the gradient's norm undoes δ, so the two gradients also meet without it.
 UNCLIPPED = {"delta-unclipped": f"{PARTS['no-clipping']} loss.gradient=delta"}
-GROUPS = {"default": RULES, "fixed-epochs": PARTS, "no-clipping": UNCLIPPED}  # by their base
+GROUPS = {"macro-and-micro": RULES, "fixed-epochs": PARTS, "no-clipping": UNCLIPPED}  # by base
 ABLATIONS = RULES | PARTS | UNCLIPPED
-# The stopping target again, on seeds that had no part in choosing the rule.
-CONFIRMATION, FRESH_SEEDS = ("default", "patience-10"), "10,11,12"
+# The default recipe's stop against static patience, on seeds that had no part in choosing it.
+PATIENCE = {f"patience-{n}": f"stopping=static stopping.static_patience={n}" for n in (3, 10)}
+FRESH_SEEDS = "10,11,12"
+# By step: how many training images, and whether the network is DenseNet169.
+STOPS = {
+    "stop-300": (300, False),
+    "stop-1500": (1500, False),
+    "stop-all": (None, False),
+    "stop-densenet": (None, True),
+}
 METHODS = ("adaptive", "standard", "resnet34", "classical")
-STEPS = (*ABLATIONS, "confirmation", *METHODS)
+STEPS = (*ABLATIONS, *STOPS, *METHODS)
 # What the published rows were measured with.
 WEIGHTS, SEEDS, IMAGES = "densenet121.ra_in1k", "0,1,2", 8260
 
@@ -130,6 +138,7 @@ class Reproduction:
     seeds: str
     changes: list[str]
     tasks: Sequence[str] = TASKS
+    fresh_seeds: str = FRESH_SEEDS
 
     def _changed(self, overrides: str) -> list[str]:
         changed = {item.partition("=")[0] for item in self.changes}
@@ -154,22 +163,52 @@ class Reproduction:
             sys.exit(status)
         return find_runs([folder])
 
-    def _variant(self, file: str, name: str, seeds: str) -> Variant:
+    def _variant(self, name: str, overrides: dict[str, str]) -> Variant:
         """A sweep for each seed, so that seeds can be added."""
-        sweeps = (
-            self.sweep(f"{file}/{name}/seed-{seed}", f"{SMALL} {ABLATIONS[name]} seed={seed}")
-            for seed in seeds.split(",")
-        )
+        sweeps = (self.sweep(f"{name}/seed-{s}", f"{own} seed={s}") for s, own in overrides.items())
         return Variant([run for runs in sweeps for run in runs])
 
-    def ablate(self, name: str, file: str = "ablation", seeds: str = "") -> None:
+    def ablate(self, name: str) -> None:
         against = next(base for base, group in GROUPS.items() if name in group)
-        seeds = seeds or self.seeds
-        base = self._variant(file, against, seeds)
-        variant = base if name == against else self._variant(file, name, seeds)
-        row = {"variant": name, "against": against, **_ablation_row(variant, base)}
-        tables.record(self.results / f"{file}.csv", [row], "variant")
-        self._show(file, tables.Tables(self.results).ablation(file, against))
+        variants = {
+            own: self._variant(
+                f"ablation/{own}",
+                dict.fromkeys(self.seeds.split(","), f"recipe=plain {SMALL} {ABLATIONS[own]}"),
+            )
+            for own in dict.fromkeys((against, name))
+        }
+        row = {"variant": name, "against": against}
+        row |= _ablation_row(variants[name], variants[against])
+        tables.record(self.results / "ablation.csv", [row], "variant")
+        self._show("ablation", tables.Tables(self.results).ablation(against))
+
+    def _only(self, images: int | None, seed: str) -> str:
+        """The override that leaves so many training images, of random patients."""
+        if images is None:
+            return ""
+        train = [r for r in read_source(os.environ["KNEEOA_DATA"]).records if r.split == "train"]
+        train.sort(key=lambda record: random.Random(f"{seed} {record.patient}").random())
+        path = self.runs / f"all-but-{images}-seed-{seed}.txt"
+        write_text(path, "".join(f"{record.path.name}\n" for record in train[images:]))
+        return shlex.quote(f"data.exclude={os.path.relpath(path)}")
+
+    def stop(self, step: str) -> None:
+        (images, densenet), seeds = STOPS[step], self.fresh_seeds.split(",")
+        network = f"{shlex.quote(f'model.weights={self.weights}')} {SCREEN}" if densenet else SMALL
+        # DenseNet169 takes too long for more than one seed.
+        data = {seed: self._only(images, seed) for seed in (seeds[:1] if densenet else seeds)}
+        variants = {
+            name: self._variant(
+                f"{step}/{name}", {seed: f"{network} {rule} {own}" for seed, own in data.items()}
+            )
+            for name, rule in ({"default": ""} | PATIENCE).items()
+        }
+        rows = [
+            {"step": step, "variant": name, **_ablation_row(variant, variants["default"])}
+            for name, variant in variants.items()
+        ]
+        tables.record(self.results / "stopping.csv", rows, "step", "variant")
+        self._show("stopping", tables.Tables(self.results).stopping())
 
     def _show(self, file: str, table: list[tables.Row]) -> None:
         print(f"\nRecorded in {self.results / file}.csv:\n\n{tables.markdown(table)}", flush=True)
@@ -211,9 +250,8 @@ class Reproduction:
             self._show("paper", tables.Tables(self.results).paper(task.name))
 
     def step(self, name: str) -> None:
-        if name == "confirmation":
-            for variant in CONFIRMATION:
-                self.ablate(variant, name, FRESH_SEEDS)
+        if name in STOPS:
+            self.stop(name)
         elif name in ABLATIONS:
             self.ablate(name)
         else:
@@ -233,6 +271,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--weights", default=WEIGHTS, help="of the DenseNets")
     add("--seeds", default=SEEDS, help="of the ablation")
+    add("--fresh-seeds", default=FRESH_SEEDS, help="of the stop steps")
     add("--task", action="append", choices=TASKS, help="of the paper's tables")
     add("--set", action="append", default=[], help="KEY=VALUE for every run")
     return parser
@@ -252,7 +291,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given = (args.weights, args.seeds, len(data.records), args.set)
     own = tables.RESULTS if given == (WEIGHTS, SEEDS, IMAGES, []) else runs / "results"
     results = (args.results or own).resolve()
-    work = Reproduction(runs, results, args.weights, args.seeds, args.set, args.task or TASKS)
+    work = Reproduction(
+        runs, results, args.weights, args.seeds, args.set, args.task or TASKS, args.fresh_seeds
+    )
     for name in steps:
         work.step(name)
 

@@ -1,4 +1,4 @@
-"""The model card's figures: writes results/shipped.csv and steadiness.csv from runs of `kneeoa evaluate`."""
+"""The model card's figures: results/shipped.csv and steadiness.csv, from `kneeoa evaluate`."""
 
 import argparse
 import os

@@ -1,7 +1,7 @@
 """Fills the tables in the docs from results/*.csv, so that no figure is typed by hand."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,20 @@ def _count(row: Row, name: str) -> str:
     return f"{float(row[name]):,.0f}" if row.get(name) else ""
 
 
+def _compared(row: Row, base: str) -> Row:
+    shown = {"variant": row["variant"], "seeds": row["seeds"]}
+    for metric, title in (("qwk", "QWK"), ("accuracy", "accuracy")):
+        sd, ends = row[f"{metric}_sd"], (row[f"{metric}_{end}"] for end in ("delta", "low", "high"))
+        shown[title] = f"{float(row[metric]):.3f}" + (f" ± {float(sd):.3f}" if sd else "")
+        change = "{:+.3f} [{:+.3f}, {:+.3f}]".format(*map(float, ends))
+        shown[f"Δ {title}"] = change * (row["variant"] != base)
+    shown |= {
+        "epochs": f"{float(row['epochs']):.1f}",
+        "cut short": f"{float(row['epochs_cut']):.1f}",
+    }
+    return shown | {"examples": _count(row, "examples")}
+
+
 def markdown(rows: list[Row]) -> str:
     if not rows:
         return "Not measured yet.\n"
@@ -75,30 +89,18 @@ class Tables:
             for method, title in _METHODS.items()
         ]
 
-    def ablation(self, name: str, against: str = "default") -> list[Row]:
-        def spread(row: Row, metric: str) -> str:
-            sd = row[f"{metric}_sd"]
-            return f"{float(row[metric]):.3f}" + (f" ± {float(sd):.3f}" if sd else "")
-
-        def change(row: Row, metric: str) -> str:
-            ends = (float(row[f"{metric}_{end}"]) for end in ("delta", "low", "high"))
-            return "{:+.3f} [{:+.3f}, {:+.3f}]".format(*ends) * (row["variant"] != "default")
-
-        rows = [row for row in self.read(name) if row["against"] == against]
-        default = next((float(row["examples"]) for row in rows if row["variant"] == "default"), 0)
+    def ablation(self, against: str) -> list[Row]:
         return [
-            {
-                "variant": row["variant"],
-                "seeds": row["seeds"],
-                "QWK": spread(row, "qwk"),
-                "Δ QWK": change(row, "qwk"),
-                "accuracy": spread(row, "accuracy"),
-                "Δ accuracy": change(row, "accuracy"),
-                "epochs": f"{float(row['epochs']):.1f}",
-                "cut short": f"{float(row['epochs_cut']):.1f}",
-                "examples": _count(row, "examples"),
-            }
-            | ({"default's share": f"{default / float(row['examples']):.2f}"} if default else {})
+            _compared(row, against) for row in self.read("ablation") if row["against"] == against
+        ]
+
+    def stopping(self) -> list[Row]:
+        rows = self.read("stopping")
+        base = {row["step"]: float(row["examples"]) for row in rows if row["variant"] == "default"}
+        return [
+            {"step": row["step"]}
+            | _compared(row, "default")
+            | {"default's share": f"{base[row['step']] / float(row['examples']):.2f}"}
             for row in rows
         ]
 
@@ -138,7 +140,7 @@ def with_intervals(summary: dict[str, Any], *names: str) -> dict[str, object]:
     return {name: round(value, 4) for name, value in columns.items()}
 
 
-def record(path: Path, rows: list[dict[str, object]], *key: str) -> None:
+def record(path: Path, rows: Sequence[Mapping[str, object]], *key: str) -> None:
     """Adds rows to a results file, in place of those with the same `key` columns."""
     # As text, a negative number would be taken for a formula, and get a leading quote.
     earlier = [

@@ -38,7 +38,7 @@ def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path, mon
     )
     assert float(row["accuracy_delta"]) == pytest.approx(ours - theirs, abs=1e-4)
     assert row["seeds"] == "0 1" and "model.front_end=false" in row["command"]
-    (shown,) = tables.Tables(tmp_path).ablation("ablation", "fixed-epochs")
+    (shown,) = tables.Tables(tmp_path).ablation("fixed-epochs")
     assert shown["accuracy"].startswith(f"{ours:.3f}")
     assert f"| no-front-end | 0 1 | {shown['QWK']} |" in capsys.readouterr().out
     work.changes.append("optim.lr=0.1")
@@ -50,14 +50,25 @@ def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path, mon
         work.step("no-front-end")
 
 
+def test_the_stop_is_compared_on_one_subset_of_the_training_images(work, tmp_path, monkeypatch):
+    monkeypatch.setitem(reproduce.STOPS, "stop-300", (70, False))
+    work.fresh_seeds = "10"
+    work.step("stop-300")
+    splits = [read_csv(path) for path in tmp_path.glob("runs/stop-300/*/*/0/splits.csv")]
+    assert len(splits) == 3 and splits[0] == splits[1] == splits[2]
+    assert sum(row["split"] == "train" for row in splits[0]) == 70
+    shown = tables.Tables(tmp_path).stopping()
+    assert [row["variant"] for row in shown] == ["default", "patience-3", "patience-10"]
+
+
 def test_a_mistyped_value_does_not_block_the_corrected_command(work, tmp_path, monkeypatch):
     monkeypatch.setattr("kneeoa.runs.compare.compare", compare)  # It reports failed jobs.
     work.changes.append("data.batch_size=1b")
     with pytest.raises(SystemExit):
-        work.step("default")
-    assert [*tmp_path.glob("runs/*/default/*/sweep.json")]
+        work.step("macro-and-micro")
+    assert [*tmp_path.glob("runs/*/macro-and-micro/*/sweep.json")]
     work.changes[-1] = "data.batch_size=16"
-    work.step("default")
+    work.step("macro-and-micro")
     assert "data.batch_size=16" in read_csv(tmp_path / "ablation.csv")[0]["command"]
 
 
@@ -81,7 +92,7 @@ def test_only_the_published_setup_replaces_the_published_rows(
     monkeypatch.setattr(
         reproduce.Reproduction, "step", lambda self, _: folders.append(self.results)
     )
-    reproduce.main(["default", "--runs", str(tmp_path), *options.split()])
+    reproduce.main(["macro-only", "--runs", str(tmp_path), *options.split()])
     assert folders == [tables.RESULTS if published else tmp_path / "results"]
 
 
@@ -89,8 +100,8 @@ def test_only_the_published_setup_replaces_the_published_rows(
     ("step", "data", "message"),
     [
         ("patience10", "", "no step patience10"),
-        ("default", "", "Set KNEEOA_DATA"),
-        ("default", "nowhere", "'nowhere' does not exist"),
+        ("macro-only", "", "Set KNEEOA_DATA"),
+        ("macro-only", "nowhere", "'nowhere' does not exist"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_written(tmp_path, monkeypatch, step, data, message):
