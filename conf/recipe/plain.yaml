@@ -20,6 +20,7 @@ loss:
 optim:
   lr: 4.0e-4
   warmup_steps: 50
+  classifier_rate: 1.0
 stopping:
   macro:
     window: 8

@@ -21,6 +21,7 @@ loss:
 optim:
   lr: 7.0e-4
   warmup_steps: 30
+  classifier_rate: auto # its share of lr; auto slows a new one that reads large features
 stopping:
   macro:
     # relative sets the latest change against the mean one. A number is how many earlier changes

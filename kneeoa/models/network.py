@@ -72,13 +72,11 @@ class Network(nn.Module):
         logits: Tensor = self.head(self.backbone(self.front_end(images)))
         return logits
 
-    @torch.no_grad()
-    def answer_with(self, shares: Tensor) -> None:
-        """Makes a linear classifier give these probabilities, so that it sends back no noise."""
+    @property
+    def classifier(self) -> nn.Linear | None:
+        """The last layer of a timm backbone, if that is a plain linear one."""
         last = None if self.architecture.own else self.backbone.get_classifier()
-        if isinstance(last, nn.Linear) and last.bias is not None and len(last.bias) == len(shares):
-            last.weight.zero_()
-            last.bias.copy_(shares.log())
+        return last if isinstance(last, nn.Linear) and last.bias is not None else None
 
     def stages(self) -> list[list[nn.Parameter]]:
         """The backbone's parameters from input to output: timm's stages, or else its children."""

@@ -168,6 +168,7 @@ def prepare(settings: Settings, folder: RunFolder, limit: TimeLimit, record_it: 
     if folder.checkpoint.exists() and settings.trainer.devices != devices:
         raise UserError(f"{folder.path} began on {devices} devices. Resume it on as many.")
     from kneeoa.runs import networks
+    from kneeoa.runs.classifier import start_classifier
     from kneeoa.runs.fit import Training
     from kneeoa.runs.tracking import Tracking
 
@@ -203,12 +204,8 @@ def prepare(settings: Settings, folder: RunFolder, limit: TimeLimit, record_it: 
     val, test = (len(data.own.gradable(split)) for split in ("val", "test"))
     others = sum(len(dataset.records) for dataset in data.external.values())
     limit.reserve(val, test * settings.test, others, storing)
-    if (
-        weights
-        and model.classifier == "shares"
-        and not weights.has_head_for(network, settings.task)
-    ):
-        networks.start_at_shares(network, data.own, settings.task, settings.data.balance)
+    new = bool(weights and not weights.has_head_for(network, settings.task))
+    start_classifier(network, data.own, settings, new)
     if record_it and record is None and weights:
         _record(data, weights, training.teachers, origin, settings, folder)
     elif record_it:

@@ -112,6 +112,7 @@ def _optimiser(s: Settings, history: History) -> str:
         _own(optim.optimizer) if optim.optimizer else optim.name,
         f"learning rate {optim.lr:g} ({'constant' if course == 'none' else course})",
         s.model.front_end and f"front end at {optim.front_end_rate:g} times that",
+        optim.classifier_rate != 1 and f"classifier at {optim.classifier_rate:g} times the rate",
         optim.betas and not optim.optimizer and f"betas {optim.betas}",
         optim.clip_norm and not own_clip and f"gradient norm clipped to {optim.clip_norm}",
         optim.weight_decay and f"weight decay {optim.weight_decay:g}",

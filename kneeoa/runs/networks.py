@@ -1,21 +1,18 @@
 """From the model settings to a network that has been tried on an input."""
 
 import copy
-from collections import Counter
 from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import nn
 
-from kneeoa.data.dataset import DataSet
 from kneeoa.errors import UserError, one_line
 from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.bundle import witness_input
 from kneeoa.models.network import Network
 from kneeoa.runs.parts import build, trying
 from kneeoa.runs.settings import ModelSettings
-from kneeoa.tasks import Task
 from kneeoa.training.callbacks import seed_all
 
 Shape = tuple[int, int]
@@ -73,11 +70,3 @@ def create_network(model: ModelSettings, classes: int, shape: Shape, seed: int) 
         image = witness_input(shape)
         faithful_graph(network, np.concatenate([image, -image]))
     return network.train()
-
-
-def start_at_shares(network: Network, dataset: DataSet, task: Task, balance: float) -> None:
-    grades = [dataset.records[index].grade for index in dataset.gradable("train")]
-    drawn = torch.zeros(len(task.classes))
-    for grade, count in Counter(grades).items():
-        drawn[task.label(grade)] += count ** (1 - balance)
-    network.answer_with(drawn / drawn.sum())

@@ -166,6 +166,7 @@ class OptimSettings(Options):
     name: str
     lr: Positive
     front_end_rate: Positive
+    classifier_rate: Positive | Auto
     betas: tuple[Share, Share] | None
     clip_norm: Positive | None
     weight_decay: Amount

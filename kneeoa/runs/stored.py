@@ -39,6 +39,7 @@ _LATER_SETTINGS: dict[str, Any] = {
     "loss.criterion": None,
     "loss.teachers": [],
     "loss.teacher_share": 0.9,
+    "optim.classifier_rate": 1.0,
     "optim.optimizer": None,
     "scheduler": {"interval": "auto", "monitor": "val_loss"},
     "stopping.calibrated": False,

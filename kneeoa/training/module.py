@@ -60,6 +60,7 @@ class KneeModule(pl.LightningModule):
         optimizer: str | MakeOptimizer = "adamw",
         lr: float = 4e-4,
         front_end_rate: float = 0.03,
+        classifier_rate: float = 1.0,
         betas: tuple[float, float] | None = None,
         weight_decay: float = 0.05,
         clip_norm: float | None = 1.0,
@@ -77,6 +78,7 @@ class KneeModule(pl.LightningModule):
         self.network, self.task, self.loss, self.mixup = network, as_task(task), loss, mixup
         self.gce = GradualCrossEntropy(gradient, label_smoothing, loss, ordinal)
         self.optimizer, self.lr, self.front_end_rate = optimizer, lr, front_end_rate
+        self.classifier_rate = classifier_rate
         self.betas, self.weight_decay, self.clip_norm = betas, weight_decay, clip_norm
         self.schedule = Schedule(schedule, warmup_steps)
         self.scheduler, self.interval, self.monitor = scheduler, interval, monitor
@@ -116,6 +118,9 @@ class KneeModule(pl.LightningModule):
         parts: list[tuple[nn.Module, float]] = [(self.network, 1.0)]
         if isinstance(self.network, Network):
             parts = [(self.network.backbone, 1.0), (self.network.front_end, self.front_end_rate)]
+        last = self.network.classifier if isinstance(self.network, Network) else None
+        if last and self.classifier_rate != 1:
+            parts.append((last, self.classifier_rate))
         if isinstance(self.loss, nn.Module):
             parts.append((self.loss, 1.0))
         made = create_optimizer(self.optimizer, parts, self.lr, self.weight_decay, self.betas, fuse)

@@ -22,18 +22,20 @@ def create_optimizer(
 ) -> Optimizer:
     """`kind` is a name in timm, or is called with the groups and `lr`.
 
-    Each of `parts` is a module and its `rate`, the share of `lr` at which it learns.
+    Each of `parts` is a module and its `rate`, the share of `lr` at which it learns. A part may
+    lie inside an earlier one.
     """
     whole = callable(kind) and not weight_decay  # Some optimisers take only one group.
+    owner = {parameter: part for part, _ in parts for parameter in part.parameters()}
     groups = [
-        {**group, "rate": rate}
+        {**group, "params": own, "rate": rate}
         for part, rate in parts
         for group in (
             [{"params": [p for p in part.parameters() if p.requires_grad], "weight_decay": 0.0}]
             if whole
             else param_groups_weight_decay(part, weight_decay)
         )
-        if group["params"]
+        if (own := [parameter for parameter in group["params"] if owner[parameter] is part])
     ]
     if callable(kind):
         return kind(groups, lr=lr)

@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 from kneeoa import Grader, KneeDataModule
 from kneeoa.inference.heatmaps import grad_cam
 from kneeoa.runs.stored import read_run
+from kneeoa.training.checkpoints import read_checkpoint
 from tests.support import knee, train
 
 KEYS = ("data.band", "data.one_side", "data.augment.flip", "model.pool", "model.freeze")
@@ -46,6 +47,25 @@ def test_a_pretrained_network_is_partly_frozen_and_a_child_sees_as_its_parent(tm
     settled(tmp_path / "plain", *pretrained, "recipe=plain", "data.size=112", "test=false")
     child = ("model.backbone=auto", f"model.weights={tmp_path / 'plain'}", "test=false")
     assert settled(tmp_path / "child", *child) == [[64, 192], True, False, "avg", 2]
+
+
+def test_a_new_classifier_starts_at_the_shares_and_slows_for_large_features(tmp_path):
+    torch.manual_seed(0)
+    state, rates = timm.create_model("test_resnet", in_chans=1).state_dict(), []
+    for gain in (1, 100):
+        last = {k: v * gain for k, v in state.items() if k.startswith("layer4.0.downsample.2.")}
+        save_file(state | last, weights := tmp_path / f"{gain}.safetensors")
+        options = [f"model.weights={weights}", "optim.lr=1e-12", "data.balance=0"]
+        run = tmp_path / str(gain)
+        assert train(run, *options, FRAMED) == 0
+        rates.append(read_run(run).settings["optim.classifier_rate"])
+        groups = read_checkpoint(run / "checkpoints/last.ckpt")["optimizer_states"][0][
+            "param_groups"
+        ]
+        assert groups[-1]["rate"] == (rates[-1] if gain > 1 else 0.03)
+    assert rates[0] == 1 and rates[1] < 0.3
+    answers = Grader(run).models[0].logits([knee(0, 0, 48), knee(1, 4, 48)])
+    np.testing.assert_allclose(np.exp(answers), [[0.3, 0.18, 0.2, 0.18, 0.14]] * 2, atol=0.01)
 
 
 def test_a_knee_and_its_mirror_image_are_one_picture_to_a_model(run, tmp_path):

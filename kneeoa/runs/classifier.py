@@ -1,0 +1,46 @@
+"""A new classifier's first weights and its learning rate, from the training data."""
+
+import copy
+from collections import Counter
+
+import numpy as np
+import torch
+
+from kneeoa.data.dataset import DataSet
+from kneeoa.errors import UserError
+from kneeoa.models.network import Network
+from kneeoa.runs.settings import Settings
+
+# Adam moves a logit by the rate times the features' sum. Above this sum, the logits swing.
+_CALM_SUM = 500
+
+
+def _shares(dataset: DataSet, settings: Settings) -> torch.Tensor:
+    grades = [dataset.records[index].grade for index in dataset.gradable("train")]
+    drawn = torch.zeros(len(settings.task.classes))
+    for grade, count in Counter(grades).items():
+        drawn[settings.task.label(grade)] += count ** (1 - settings.data.balance)
+    return drawn / drawn.sum()
+
+
+def _feature_sum(network: Network, dataset: DataSet) -> float:
+    """As in training, on a copy, so that no BatchNorm statistics move."""
+    train, pixels, backbone = dataset.gradable("train"), dataset.pixels, network.backbone
+    images = [pixels.preprocessing.to_input(pixels[i]) for i in train[:: len(train) // 8 + 1]]
+    maps = copy.deepcopy(backbone).train().forward_features(torch.from_numpy(np.stack(images)))
+    return float(backbone.forward_head(maps, pre_logits=True).abs().sum(1).mean())
+
+
+@torch.no_grad()
+def start_classifier(network: Network, dataset: DataSet, settings: Settings, new: bool) -> None:
+    """At the classes' shares, a `new` one sends no noise back into the pretrained layers."""
+    last, optim = network.classifier if new else None, settings.optim
+    if last and settings.model.classifier == "shares" and settings.model.head == "softmax":
+        last.weight.zero_()
+        last.bias.copy_(_shares(dataset, settings).log())
+    if optim.classifier_rate == "auto":
+        adam = optim.name == "adamw" and not optim.optimizer
+        size = _feature_sum(network, dataset) if last and adam else 0
+        optim.classifier_rate = float(f"{_CALM_SUM / max(size, _CALM_SUM):.1g}")
+    elif optim.classifier_rate != 1 and network.classifier is None:
+        raise UserError("optim.classifier_rate needs a timm backbone with a linear classifier.")
