@@ -9,7 +9,7 @@ OPTIONAL := onnxruntime scikit-image pyjpegls
 .PHONY: demo test lint bench reproduce
 
 demo: .venv/.installed ## Train on phantoms, or on KNEEOA_DATA
-	$(BIN)/python train.py task=3class
+	$(BIN)/python train.py task=3class $(if $(KNEEOA_DATA),,experiment=demo)
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses=2 --dist=loadfile

@@ -63,9 +63,10 @@ class Waits:
             "train.py",
             "task=3class",
             "data=phantoms",
+            "experiment=demo",
             f"hydra.run.dir={(run := self._new())}",
         ]
-        self._time("`make demo`, once installed", "2,000 phantoms, not yet drawn", [*command])
+        self._time("`make demo`, once installed", "600 phantoms, not yet drawn", [*command])
         return run
 
     def demo(self) -> None:
