@@ -41,14 +41,14 @@ def _chunk[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) 
 
 
 def in_processes[Item, Result](
-    work: Callable[[Item], Result], items: Sequence[Item]
+    work: Callable[[Item], Result], items: Iterable[Item], count: int
 ) -> Iterator[Result]:
     """Like `threaded`, for many small pieces of work, in which threads would wait for the GIL.
 
     Unlike multiprocessing's, joblib's workers do not run the caller's script, and they map large
     arrays instead of copying them.
     """
-    if len(items) < _MANY or usable_cores() == 1:
+    if count < _MANY or usable_cores() == 1:
         return threaded(work, items)
     from joblib import Parallel, delayed
 

@@ -101,8 +101,9 @@ def near_pairs(
     owners = [number for number, views in enumerate(pictures) for _ in views]
     starts = np.cumsum([0, *map(len, pictures)]).tolist()
 
-    searches = [(views, range(*own)) for views, own in zip(pictures, pairwise(starts), strict=True)]
-    results = in_processes(partial(_originals, index), searches)
+    # Copies: a worker would open the cache's file, which another run may have replaced by then.
+    searches = ((v.copy(), range(*own)) for v, own in zip(pictures, pairwise(starts), strict=True))
+    results = in_processes(partial(_originals, index), searches, len(pictures))
     for number, found in enumerate(progress("Seeking copies", len(pictures), results)):
         pairs += [(owners[other], number) for other in found]
     return pairs

@@ -109,7 +109,7 @@ def _build(
     }
 
     new = [record for record, stamp in zip(records, stamps, strict=True) if stamp not in known]
-    decoded = in_processes(partial(_decode, how=how, recipe=RECIPE), new)
+    decoded = in_processes(partial(_decode, how=how, recipe=RECIPE), new, len(new))
     facts, last_view = np.zeros(len(records), _FACTS), -1
     with replacing(path) as squares, replacing(path.with_suffix(".views")) as all_views:
         for index, stamp in enumerate(progress("Decoding", len(stamps), stamps)):

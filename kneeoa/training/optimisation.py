@@ -27,16 +27,14 @@ def create_optimizer(
     """
     whole = callable(kind) and not weight_decay  # Some optimisers take only one group.
     owner = {parameter: part for part, _ in parts for parameter in part.parameters()}
-    groups = [
-        {**group, "params": own, "rate": rate}
-        for part, rate in parts
-        for group in (
-            [{"params": [p for p in part.parameters() if p.requires_grad], "weight_decay": 0.0}]
-            if whole
-            else param_groups_weight_decay(part, weight_decay)
-        )
-        if (own := [parameter for parameter in group["params"] if owner[parameter] is part])
-    ]
+    groups = []
+    for part, rate in parts:
+        split: Groups = param_groups_weight_decay(part, weight_decay)
+        if whole:
+            split = [{"params": [*part.parameters()], "weight_decay": 0.0}]
+        for group in split:
+            if own := [p for p in group["params"] if p.requires_grad and owner[p] is part]:
+                groups.append({**group, "params": own, "rate": rate})
     if callable(kind):
         return kind(groups, lr=lr)
     options: dict[str, Any] = {"betas": betas} if betas else {}

@@ -16,6 +16,8 @@ def private(own_knees, tmp_path, monkeypatch):
     source = own_knees.rename(tmp_path / "Musterfrau")
     monkeypatch.setattr(sys, "argv", [str(source / "train.py"), f"data.source={source}"])
     monkeypatch.setenv("HOME", str(tmp_path))
+    if len(socket.gethostname()) < 6:  # So short a name turns up in random ids.
+        monkeypatch.setattr(socket, "gethostname", lambda: "radiology-7")
     return [f"data.source={source}", f"data.exclude={min(source.glob('val/0/*')).name}"]
 
 
