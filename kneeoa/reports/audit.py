@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from kneeoa.data.dataset import DataSet, Finding
 from kneeoa.data.exclusions import Exclusions, is_list
-from kneeoa.data.framing import FRAMINGS, Framing, detect_framing, framed
+from kneeoa.data.framing import FRAMINGS, NARROW_BAND, Framing, detect_framing, framed
 from kneeoa.data.options import SourceOptions, SplitOptions
 from kneeoa.data.records import Collection
 from kneeoa.data.sources import read_source
@@ -91,7 +91,8 @@ def audit(
         tell(collection.describe())
         framing = detect_framing(collection) if framing == "auto" else framing
         tell(f"Framing: {FRAMINGS[framing]}")
-        dataset = DataSet(collection, framed(framing), splitting)
+        # The default recipe's band, so that training finds these pixels in the cache.
+        dataset = DataSet(collection, framed(framing, rows=NARROW_BAND), splitting)
         _write_findings(folder / _FINDINGS, findings := dataset.findings(), collection)
         with replacing(folder / _SHEET) as file:
             _contact_sheet(dataset).save(file, "PNG")

@@ -1,6 +1,6 @@
 from PIL import Image
 
-from tests.support import film, knee, kneeoa
+from tests.support import files_decoded, film, knee, kneeoa, train
 
 
 def test_the_list_of_two_knees_is_the_users_to_edit(own_knees, tmp_path, capsys):
@@ -18,3 +18,10 @@ def test_the_list_of_two_knees_is_the_users_to_edit(own_knees, tmp_path, capsys)
     assert kneeoa(*command, "--exclude", tmp_path / "a/two-knees-2.txt", "--exclude", listed) == 0
     assert listed.read_text() == edited
     assert len((tmp_path / "a/two-knees-2.txt").read_text().splitlines()) == 2
+
+
+def test_the_default_recipe_decodes_nothing_that_the_audit_has(own_knees, tmp_path, monkeypatch):
+    assert kneeoa("audit", own_knees, "--framing=joint", "--out", tmp_path / "a") == 0
+    read, options = files_decoded(monkeypatch), ["data.framing=joint", "data.size=224"]
+    assert train(tmp_path / "run", f"data.source={own_knees}", *options) == 0
+    assert not read
