@@ -108,9 +108,9 @@ def main() -> None:
     pictures = [*map(pixels.views, range(count)), *map(copied.views, range(len(copies)))]
     pictures += [views(bent(pixels[index], RNG).astype(np.float32), []) for index in others]
     negatives = [*pixels.negatives, *copied.negatives, *[False] * len(others)]
-    start = time.process_time()
+    start = time.perf_counter()
     pairs = near_pairs(pictures, negatives, LIKENESS)
-    print(f"Searched {len(pictures)} pictures in {time.process_time() - start:.0f} CPU seconds")
+    print(f"Searched {len(pictures)} pictures in {time.perf_counter() - start:.0f} seconds")
     sources = [*range(count), *originals, *others]
     for a, b in {
         (*sorted((sources[a], sources[b])),) for a, b in pairs if sources[a] != sources[b]

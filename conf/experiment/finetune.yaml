@@ -4,9 +4,15 @@ defaults:
   - override /recipe: plain
   - override /stopping: none
 
+data: # It sees knees as the model in model.weights does.
+  band: auto
+  one_side: auto
+  augment:
+    flip: auto
 model:
   weights: kneeoa
-  mirror: true
+  pool: auto
+  mirror: auto
   freeze: 2
   front_end_epochs: 1
 optim:

@@ -12,4 +12,6 @@ transformer:
   width: 96
   depth: 1
   heads: 3
-mirror: false # the finished model grades each image and its mirror image
+# Whether the finished model also grades each mirror image. auto does, unless the model in
+# model.weights turns knees to one side.
+mirror: false

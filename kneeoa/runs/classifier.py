@@ -1,25 +1,27 @@
 """A new classifier's first weights and its learning rate, from the training data."""
 
 import copy
-from collections import Counter
 
 import numpy as np
 import torch
 
 from kneeoa.data.dataset import DataSet
-from kneeoa.errors import UserError
 from kneeoa.models.network import Network
 from kneeoa.runs.settings import Settings
+from kneeoa.training.sampler import ExampleStream
 
 # Adam moves a logit by the rate times the features' sum. Above this sum, the logits swing.
 _CALM_SUM = 500
 
 
 def _shares(dataset: DataSet, settings: Settings) -> torch.Tensor:
-    grades = [dataset.records[index].grade for index in dataset.gradable("train")]
+    """Each class's share of the examples that training draws."""
+    train, data = dataset.gradable("train"), settings.data
+    grades = [dataset.records[index].grade for index in train]
+    stream = ExampleStream(train, grades, settings.seed, data.per_grade, balance=data.balance)
     drawn = torch.zeros(len(settings.task.classes))
-    for grade, count in Counter(grades).items():
-        drawn[settings.task.label(grade)] += count ** (1 - settings.data.balance)
+    for grade, quota in stream.quotas.items():
+        drawn[settings.task.label(grade)] += quota
     return drawn / drawn.sum()
 
 
@@ -42,5 +44,3 @@ def start_classifier(network: Network, dataset: DataSet, settings: Settings, new
         adam = optim.name == "adamw" and not optim.optimizer
         size = _feature_sum(network, dataset) if last and adam else 0
         optim.classifier_rate = float(f"{_CALM_SUM / max(size, _CALM_SUM):.1g}")
-    elif optim.classifier_rate != 1 and network.classifier is None:
-        raise UserError("optim.classifier_rate needs a timm backbone with a linear classifier.")

@@ -44,7 +44,7 @@ def _model(job: Job, weights: dict[str, Any], folder: RunFolder, record: dict[st
         record["weights"]["name"],
         settings.synthetic,
         seen,
-        settings.model.mirror,
+        settings.model.mirror is True,
     )
     val = dataset.gradable("val")
     images = [job.data.grading.to_input(dataset.pixels[i]) for i in val[:: len(val) // 4 + 1]]

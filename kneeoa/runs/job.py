@@ -198,6 +198,8 @@ def prepare(settings: Settings, folder: RunFolder, limit: TimeLimit, record_it: 
         raise UserError(f"A teacher has changed since {folder.path} began. Restore it.")
     began = time.time()
     network = networks.create_network(model, classes, shape, settings.seed)
+    if settings.optim.classifier_rate not in (1, "auto") and network.classifier is None:
+        raise UserError("optim.classifier_rate needs a timm backbone with a linear classifier.")
     storing = time.time() - began  # That of a user's network is tried here too.
     origin = weights.load_into(network, settings.task) if weights else "the last checkpoint"
     data = _read(collection, external, settings, folder)

@@ -36,7 +36,7 @@ def settle_network(settings: Settings, parent: Bundle | None, teachers: Sequence
         raise UserError(f"model.pool=avgmax is for DenseNets and ResNets, not {model.backbone}.")
     pretrained = family and model.weights != "none"
     _fill(model, pool=parent.architecture.pool if parent else "avgmax" if pretrained else "avg")
-    _fill(model, freeze=2 * pretrained)
+    _fill(model, freeze=2 * pretrained, mirror=not (parent and parent.preprocessing.get("sides")))
     # While the front end learns, gradients must cross the frozen stages to reach it.
     _fill(model, front_end_epochs=1 if model.freeze else None)
     if guide := parent or next(iter(teachers), None):

@@ -94,7 +94,7 @@ class ModelSettings(Options):
     dropout: Share
     front_end: bool
     transformer: TransformerSettings
-    mirror: bool
+    mirror: bool | Auto
     pool: Pool | Auto
     freeze: Natural | Auto
     front_end_epochs: Count | Auto | None

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from kneeoa.data.dataset import DataSet
 from kneeoa.data.entries import Source
-from kneeoa.data.framing import JOINT_BAND, Framing, band_rows, detect_framing, framed
+from kneeoa.data.framing import NARROW_BAND, Framing, band_rows, detect_framing, framed
 from kneeoa.data.loading import require_labels, require_trainable, usual_size
 from kneeoa.data.options import SourceOptions, SplitOptions
 from kneeoa.data.phantoms import phantom_folder
@@ -58,7 +58,7 @@ class KneeDataModule(pl.LightningDataModule):
         workers: int = 0,
         size: int | None = None,
         framing: Framing = "auto",
-        band: tuple[int, int] = JOINT_BAND,
+        band: tuple[int, int] = NARROW_BAND,
         one_side: bool = False,
         fix_negatives: bool = True,
         augment: Mapping[str, Any] | None = None,

@@ -26,7 +26,7 @@ from kneeoa.training.schedule import Schedule
 from kneeoa.training.teachers import Teachers
 
 Batch = tuple[Tensor, Tensor]
-_SCORES = ("loss", "calibrated_loss", "accuracy", "balanced_accuracy", "f1", "qwk", "mae")
+_SCORES = ("loss", "accuracy", "balanced_accuracy", "f1", "qwk", "mae")
 
 
 class Diverged(UserError):
@@ -240,9 +240,10 @@ class KneeModule(pl.LightningModule):
         self._require_finite(float(answers.sum()), "validation" if split == "val" else split)
         labels, logits = answers[:, 0].long(), answers[:, 1:].double()
         found = score(labels, logits.softmax(1), self.task.names)
-        cooled = logits / fit_temperature(labels.numpy(), logits.numpy())
-        found["calibrated_loss"] = float(F.cross_entropy(cooled, labels))
         scores = {f"{split}_{k}": math.nan if found[k] is None else found[k] for k in _SCORES}
+        if split == "val":
+            cooled = logits / fit_temperature(labels.numpy(), logits.numpy())
+            scores["val_calibrated_loss"] = float(F.cross_entropy(cooled, labels))
         self.log_dict(scores, logger=self.to_loggers)
         return scores
 

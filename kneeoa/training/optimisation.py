@@ -29,9 +29,11 @@ def create_optimizer(
     owner = {parameter: part for part, _ in parts for parameter in part.parameters()}
     groups = []
     for part, rate in parts:
-        split: Groups = param_groups_weight_decay(part, weight_decay)
-        if whole:
-            split = [{"params": [*part.parameters()], "weight_decay": 0.0}]
+        split: Groups = (
+            [{"params": [*part.parameters()], "weight_decay": 0.0}]
+            if whole
+            else param_groups_weight_decay(part, weight_decay)
+        )
         for group in split:
             if own := [p for p in group["params"] if p.requires_grad and owner[p] is part]:
                 groups.append({**group, "params": own, "rate": rate})

@@ -34,15 +34,16 @@ class ExampleStream:
     balance: float = 0.0
 
     @cached_property
-    def _quotas(self) -> list[int]:
+    def quotas(self) -> dict[int, int]:
         """A pass's examples of each grade: `per_grade`, or as its size to the 1 - `balance`."""
-        weights = np.unique(self.grades, return_counts=True)[1] ** (1 - self.balance)
-        shares = weights / weights.sum()
-        return [self.per_grade or round(share * len(self.images)) for share in shares]
+        grades, sizes = np.unique(self.grades, return_counts=True)
+        weights = sizes ** (1 - self.balance)
+        shares = zip(grades.tolist(), weights / weights.sum(), strict=True)
+        return {grade: self.per_grade or round(share * len(self.images)) for grade, share in shares}
 
     @property
     def pass_size(self) -> int:
-        return sum(self._quotas)
+        return sum(self.quotas.values())
 
     def _pass(self, number: int) -> NDArray[np.int64]:
         """Rows of (image, is a copy)."""
@@ -51,8 +52,7 @@ class ExampleStream:
         copies = np.zeros_like(images)
         if self.per_grade or self.balance:
             chooser = rng if self.subset_seed is None else np.random.default_rng(self.subset_seed)
-            pools = [chooser.permutation(images[grades == grade]) for grade in np.unique(grades)]
-            wanted = list(zip(pools, self._quotas, strict=True))
+            wanted = [(chooser.permutation(images[grades == g]), n) for g, n in self.quotas.items()]
             images = np.concatenate([np.resize(pool, quota) for pool, quota in wanted])
             copies = np.concatenate([np.arange(quota) >= len(pool) for pool, quota in wanted])
         return rng.permutation(np.stack([images, copies], axis=1))

@@ -49,6 +49,18 @@ def test_a_pretrained_network_is_partly_frozen_and_a_child_sees_as_its_parent(tm
     assert settled(tmp_path / "child", *child) == [[64, 192], True, False, "avg", 2]
 
 
+def test_fine_tuning_keeps_a_default_recipe_models_view_and_classifier(tmp_path, pretrained):
+    settled(parent := tmp_path / "parent", *pretrained, "data.size=112", "test=false")
+    child = ("experiment=finetune", "model.backbone=auto", f"model.weights={parent}", "test=false")
+    found = settled(tmp_path / "child", *child, "data.size=112", "optim.lr=1e-12")
+    assert found == [[80, 176], True, False, "avgmax", 2]
+    old, new = (Grader(tmp_path / name).models[0].bundle for name in ("parent", "child"))
+    assert not new.mirror
+    name = "backbone.fc.weight"
+    assert old.weights[name].any()
+    np.testing.assert_allclose(new.weights[name], old.weights[name], atol=1e-7)
+
+
 def test_a_new_classifier_starts_at_the_shares_and_slows_for_large_features(tmp_path):
     torch.manual_seed(0)
     state, rates = timm.create_model("test_resnet", in_chans=1).state_dict(), []
