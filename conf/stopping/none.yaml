@@ -9,7 +9,7 @@ macro:
   warmup: 1 # the epoch whose score starts the series
   tolerance: auto # 0.3 or 0.005; an epoch stalls when Patience >= -tolerance
   confirm: 2 # stalls that make a plateau
-  batch_growth: 1.5 # on a stall that does not yet confirm one
+  batch_growth: auto # 1 or 1.5; on a stall that does not yet confirm one
   max_batch_size: auto # 24, or 20 for whole images
 
 micro:

@@ -61,7 +61,8 @@ def _adaptive_stopping(
     macro, micro, batches = rules.macro, rules.micro, data.batches
 
     def grow_batch() -> None:
-        grown = min(math.ceil(batches.batch_size * macro.batch_growth), int(macro.max_batch_size))
+        wanted = math.ceil(batches.batch_size * float(macro.batch_growth))
+        grown = min(wanted, int(macro.max_batch_size))
         if grown > batches.batch_size:
             log.info(f"macro: the batch grows from {batches.batch_size} to {grown}")
             batches.batch_size = grown

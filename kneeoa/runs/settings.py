@@ -136,7 +136,7 @@ class MacroSettings(Options):
     window: Count | Literal["relative"] | None
     tolerance: Amount | Auto
     confirm: Count
-    batch_growth: Annotated[float, Field(ge=1)]
+    batch_growth: Annotated[float, Field(ge=1)] | Auto
     max_batch_size: Count | Auto
 
 

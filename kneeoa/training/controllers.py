@@ -55,7 +55,8 @@ class Macro:
         confirm: Stalls that make a plateau. Only a clear gain to a new best clears the count,
             so the recovery from one bad epoch does not pass for progress.
         window: How many earlier changes Patience averages; None is Eq. 5 as written. With
-            `relative`, Patience is the latest change over the size of the mean change.
+            `relative`, Patience is the latest change over the size of the mean change, and one
+            of 1 or more needs no confirming.
         chance: The score of an untrained network, from which `relative` counts.
     """
 
@@ -78,6 +79,13 @@ class Macro:
             return None
         return (series[-1] - series[-2]) * (len(whole) - 1) / max(gain, _LEAST_GAIN)
 
+    @property
+    def set_back(self) -> bool:
+        """Whether the last epoch lost more than the mean one gained, which is Eq. 5's own limit."""
+        if self.window != "relative" or len(self.scores) < self.warmup + self.confirm:
+            return False
+        return (self.patience or 0) >= 1 and self.scores[-1] - self.scores[-2] >= _LEAST_GAIN
+
     def observe(self, score: float) -> Verdict:
         """Takes an epoch's validation score, lower being better."""
         best = min(self.scores, default=math.inf)
@@ -86,7 +94,7 @@ class Macro:
             return "warm-up"
         if self.patience >= -self.tolerance:
             self.stalls += 1
-            return "plateau" if self.stalls >= self.confirm else "stalled"
+            return "plateau" if self.stalls >= self.confirm or self.set_back else "stalled"
         if score >= best:
             return "rebound"
         self.stalls = 0

@@ -151,10 +151,11 @@ class AdaptiveStopping(Callback):
         self.verdict = self.macro.observe(score if self.mode == "min" else -score)
         if self.verdict not in ("stalled", "plateau"):
             return
+        count = f"stall {self.macro.stalls} of {self.macro.confirm}"
+        evidence = "1, a setback" if self.macro.set_back else f"-{self.macro.tolerance:g}, {count}"
         reason = (
             f"{self.monitor} {'plateaued' if self.verdict == 'plateau' else 'stalled'} at epoch "
-            f"{trainer.current_epoch + 1} (Patience {self.macro.patience:+.4f} >= "
-            f"-{self.macro.tolerance:g}, stall {self.macro.stalls} of {self.macro.confirm})"
+            f"{trainer.current_epoch + 1} (Patience {self.macro.patience:+.4f} >= {evidence})"
         )
         log.info(f"macro: {reason}")
         if self.verdict == "plateau":

@@ -47,6 +47,19 @@ def test_the_relative_rule_ends_at_a_share_of_the_mean_gain_at_any_scale():
         assert macro.patience == pytest.approx(-0.02 / (0.72 / 4))
 
 
+@pytest.mark.parametrize(
+    ("scores", "epoch"),
+    [
+        ([1.36, 1.25, 1.35, 1.38], 3),  # overfitting
+        ([1.36, 1.25, 1.29, 1.38], 4),  # less than the mean gain of 0.05
+        ([1.3, 1.39, 1.1, 1.1, 1.1], 5),  # a bad start
+        ([1.39, 1.38, 1.36, 1.38, 1.3, 1.3, 1.3], 7),  # noise, just past chance
+    ],
+)
+def test_only_a_clear_setback_needs_no_confirming(scores, epoch):
+    assert stop(Macro(tolerance=0.3, window="relative", chance=1.4), scores) == epoch
+
+
 def test_the_relative_rule_waits_for_a_slow_start_but_not_for_ever():
     def rule():
         return Macro(tolerance=0.2, confirm=1, window="relative", chance=1.4)
