@@ -9,6 +9,7 @@ data:
     rotate: 10
     shift: [0.05, 0.05]
     scale: [0.9, 1.1]
+    interpolation: linear
 model:
   pool: avg
   freeze: 0

@@ -9,6 +9,7 @@ data:
     rotate: 8 # degrees, either way
     shift: [0.035, 0.035] # share of the width and of the height, either way
     scale: [0.92, 1.08]
+    interpolation: cubic # linear blurs the training images, but not those that are graded
 model:
   # Where auto, these three have their first value for a pretrained DenseNet or ResNet.
   pool: auto # avgmax: the classifier sees each channel's mean and maximum; or avg

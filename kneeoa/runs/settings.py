@@ -40,6 +40,7 @@ class AugmentSettings(Options):
     shift: tuple[Share, Share]
     scale: tuple[Positive, Positive]
     keep_ratio: bool
+    interpolation: Literal["linear", "cubic"]
     gamma: Share
     look: Annotated[float, Field(ge=0, le=1)]
     handling: Annotated[float, Field(ge=0, le=1)]

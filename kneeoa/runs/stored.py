@@ -26,6 +26,7 @@ _LATER_SETTINGS: dict[str, Any] = {
     **{f"data.{name}": value for name, value in SourceOptions()},
     "data.balance": 0.0,
     "data.one_side": False,
+    "data.augment.interpolation": "linear",
     "data.augment.look": 0.0,
     "data.augment.handling": 0.0,
     "data.augment.mixup": 0.0,

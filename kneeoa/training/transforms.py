@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 from unittest.mock import patch
 
 import cv2
@@ -15,6 +15,9 @@ from kneeoa.training.appearance import Square, handled, other_film
 # Importing albumentations calls pypi.org unless this is set.
 with patch.dict(os.environ, NO_ALBUMENTATIONS_UPDATE="1"):
     import albumentations as A
+
+Interpolation = Literal["linear", "cubic"]
+_INTERPOLATIONS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
 
 
 def _other_look(share: float) -> A.Sequential:
@@ -66,6 +69,7 @@ class Augmenter:
         shift: tuple[float, float] = (0.05, 0.05),
         scale: tuple[float, float] = (0.9, 1.1),
         keep_ratio: bool = True,
+        interpolation: Interpolation = "cubic",
         gamma: float = 0.2,
         look: float = 0.0,
         handling: float = 0.0,
@@ -78,6 +82,7 @@ class Augmenter:
             translate_percent={"x": (-x, x), "y": (-y, y)},
             scale=scale,
             keep_ratio=keep_ratio,
+            interpolation=_INTERPOLATIONS[interpolation],
             border_mode=cv2.BORDER_REPLICATE,
             p=1,
         )

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import cv2
 import numpy as np
 import pytest
 
@@ -58,3 +59,16 @@ def test_flip_and_shift_are_independent_and_within_table_2():
     assert 0.4 < np.mean(flips) < 0.6
     assert -23 < min(shifts) < -19 < 19 < max(shifts) < 23
     assert abs(np.corrcoef(flips, shifts)[0, 1]) < 0.15
+
+
+def test_a_moved_image_is_about_as_sharp_as_those_that_are_graded():
+    noise = np.random.default_rng(0).integers(256, size=(96, 96), dtype=np.uint8)
+    image = cv2.GaussianBlur(noise, (0, 0), 0.8)
+
+    def kept(**options):
+        augment = Augmenter(0, scale=(1, 1), gamma=0, **options)
+        detail = [cv2.Laplacian(x[20:-20, 20:-20], cv2.CV_32F).std() for x in (image, augment(image, 0))]
+        return detail[1] / detail[0]
+
+    assert kept() == pytest.approx(1, abs=0.07)
+    assert kept(interpolation="linear") < 0.85
