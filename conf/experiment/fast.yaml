@@ -11,5 +11,6 @@ optim:
   lr: 8.0e-4
 stopping:
   macro:
+    warmup: 1
     tolerance: 1.5 # Only a gain that still grows quickly puts off the cool-down.
     confirm: 1

@@ -6,7 +6,7 @@ static_patience: null
 
 macro:
   enabled: false
-  warmup: 1 # the epoch whose score starts the series
+  warmup: auto # 2 or 1; the epoch whose score starts the series
   tolerance: auto # 0.3 or 0.005; an epoch stalls when Patience >= -tolerance
   confirm: 2 # stalls that make a plateau
   batch_growth: auto # 1 or 1.5; on a stall that does not yet confirm one

@@ -72,7 +72,7 @@ def _adaptive_stopping(
     chance = baseline(labels, data.task.names)[rules.monitor] * (1 if mode == "min" else -1)
     probing = micro.enabled and micro.watch == "val"
     return AdaptiveStopping(
-        Macro(macro.warmup, float(macro.tolerance), macro.confirm, macro.window, chance)
+        Macro(int(macro.warmup), float(macro.tolerance), macro.confirm, macro.window, chance)
         if macro.enabled
         else None,
         Micro(micro.interval, micro.min_share, micro.evidence) if micro.enabled else None,

@@ -25,7 +25,7 @@ def settle_stopping(settings: Settings) -> None:
     relative = rules.macro.enabled and rules.macro.window == "relative"
     _fill(rules, calibrated=relative)
     _fill(rules.macro, tolerance=0.3 if relative else 0.005)
-    _fill(rules.macro, batch_growth=1.0 if relative else 1.5)
+    _fill(rules.macro, warmup=2 if relative else 1, batch_growth=1.0 if relative else 1.5)
     _fill(settings.optim, cooldown=1.0 if relative else 0.4)
 
 

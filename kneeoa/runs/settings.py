@@ -133,7 +133,7 @@ class LossSettings(Options):
 
 class MacroSettings(Options):
     enabled: bool
-    warmup: Count
+    warmup: Count | Auto
     window: Count | Literal["relative"] | None
     tolerance: Amount | Auto
     confirm: Count

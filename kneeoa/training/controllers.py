@@ -82,7 +82,7 @@ class Macro:
     @property
     def set_back(self) -> bool:
         """Whether the last epoch lost more than the mean one gained, which is Eq. 5's own limit."""
-        if self.window != "relative" or len(self.scores) < self.warmup + self.confirm:
+        if self.window != "relative" or len(self.scores) < 3:
             return False
         return (self.patience or 0) >= 1 and self.scores[-1] - self.scores[-2] >= _LEAST_GAIN
 

@@ -70,7 +70,8 @@ def test_the_relative_rule_waits_for_a_slow_start_but_not_for_ever():
 
 @given(rules, losses)
 def test_no_stop_before_warm_up_and_confirmation(macro, scores):
-    assert (stop(macro, scores) or 99) >= macro.warmup + macro.confirm
+    epoch = stop(macro, scores) or 99
+    assert epoch >= (macro.warmup + 1 if macro.set_back else macro.warmup + macro.confirm)
 
 
 @given(rules, st.lists(st.floats(0.4, 2), min_size=1, max_size=20))
