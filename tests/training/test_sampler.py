@@ -67,7 +67,9 @@ def test_a_moved_image_is_about_as_sharp_as_those_that_are_graded():
 
     def kept(**options):
         augment = Augmenter(0, scale=(1, 1), gamma=0, **options)
-        detail = [cv2.Laplacian(x[20:-20, 20:-20], cv2.CV_32F).std() for x in (image, augment(image, 0))]
+        detail = [
+            cv2.Laplacian(x[20:-20, 20:-20], cv2.CV_32F).std() for x in (image, augment(image, 0))
+        ]
         return detail[1] / detail[0]
 
     assert kept() == pytest.approx(1, abs=0.07)
