@@ -46,7 +46,7 @@ class TimeLimit:
 
     def reserve(self, val: int, test: int, external: int, storing: float) -> None:
         """Sets time aside for these numbers of images, and for `storing` the network."""
-        views = 1 + self._settings.model.mirror
+        views = 2 if self._settings.model.mirror else 1
         self.images = val + views * (val + test + external)
         self.end = self.end and self.end - external * _EXTERNAL - storing
         self._require_time()
