@@ -60,6 +60,8 @@ def run(isolated, knees, tmp_path_factory):
     options = [
         "optim.lr=0.005",
         "stopping.macro.confirm=9",
+        "stopping.macro.warmup=1",
+        "stopping.macro.batch_growth=1.5",
         "trainer.max_epochs=4",
         "data.epoch_passes=6",
     ]
