@@ -129,7 +129,7 @@ class Waits:
                 )
 
     def _read(self, data: Path) -> None:
-        """The audit fills the empty cache, and `train` starts from it."""
+        """The audit fills the empty cache, and the others start from it."""
         given = f"{len([*data.glob('[tv]*/*/*.png')]):,} crops"
         self._time("`audit`", given, [*KNEEOA, "audit", data, "--out", self._new()])
         train = [f"model.weights={self.weights}", f"hydra.run.dir={self._new()}"]

@@ -71,7 +71,9 @@ def test_the_relative_rule_waits_for_a_slow_start_but_not_for_ever():
 @given(rules, losses)
 def test_no_stop_before_warm_up_and_confirmation(macro, scores):
     epoch = stop(macro, scores) or 99
-    assert epoch >= (macro.warmup + 1 if macro.set_back else macro.warmup + macro.confirm)
+    confirmed = epoch >= macro.warmup + macro.confirm
+    assert confirmed or (macro.window == "relative" and macro.set_back and epoch >= 3)
+    assert epoch > macro.warmup
 
 
 @given(rules, st.lists(st.floats(0.4, 2), min_size=1, max_size=20))
