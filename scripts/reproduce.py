@@ -24,11 +24,12 @@ from timing import ROOT
 
 from kneeoa.data.sources import read_source
 from kneeoa.errors import UserError
+from kneeoa.evaluation.paired import differences
 from kneeoa.evaluation.results import Scored, read_predictions
 from kneeoa.runs.overrides import checked, quoted
 from kneeoa.runs.stored import CONFIG_FILE, HISTORY_FILE, Run, find_runs
 from kneeoa.runs.sweep import SWEEP_FILE
-from kneeoa.runs.variants import Variant, paired_differences
+from kneeoa.runs.variants import Variant
 from kneeoa.spreadsheet import read_csv
 from kneeoa.storage import read_json, write_text
 from kneeoa.tasks import load_task
@@ -65,7 +66,7 @@ GROUPS = {"macro-and-micro": RULES, "fixed-epochs": PARTS, "no-clipping": UNCLIP
 ABLATIONS = RULES | PARTS | UNCLIPPED
 # The default recipe's stop against static patience, on seeds that had no part in choosing it.
 PATIENCE = {f"patience-{n}": f"stopping=static stopping.static_patience={n}" for n in (3, 10)}
-FRESH_SEEDS = "10,11,12"
+FRESH_SEEDS = "11,12,13"
 # By step: how many training images, and whether the network is DenseNet169.
 STOPS = {
     "stop-300": (300, False),
@@ -117,7 +118,10 @@ def _origin(run: Run) -> Row:
 def _ablation_row(variant: Variant, base: Variant) -> Row:
     runs = variant.runs
     row: Row = {"seeds": " ".join(str(run.settings["seed"]) for run in runs)}
-    paired = paired_differences(variant, base, "val", ("qwk", "accuracy"))
+    sides = (
+        [read_predictions(r.path, own.task)["val"] for r in own.runs] for own in (variant, base)
+    )
+    paired = differences(next(sides), next(sides), ("qwk", "accuracy"))
     for metric, (difference, bounds) in paired.items():
         values, (low, high) = variant.values("val", metric), bounds or (0, 0)
         row |= {metric: fmean(values), f"{metric}_sd": stdev(values) if values[1:] else ""}
@@ -128,6 +132,12 @@ def _ablation_row(variant: Variant, base: Variant) -> Row:
     row["epochs_cut"] = sum(epoch["consumed"] != epoch["planned"] for epoch in epochs) / len(runs)
     rounded = {key: round(v, 4) if isinstance(v, float) else v for key, v in row.items()}
     return rounded | _origin(runs[0])
+
+
+def _kept_alike(run: Run) -> float:
+    """The QWK of the epoch that `stopping.calibrated=true` keeps. That setting moves no stop."""
+    history = read_csv(run.path / HISTORY_FILE)
+    return float(min(history, key=lambda epoch: float(epoch["val_calibrated_loss"]))["val_qwk"])
 
 
 @dataclass
@@ -207,6 +217,9 @@ class Reproduction:
             {"step": step, "variant": name, **_ablation_row(variant, variants["default"])}
             for name, variant in variants.items()
         ]
+        for row, variant in zip(rows, variants.values(), strict=True):
+            row["qwk_kept_alike"] = round(fmean(map(_kept_alike, variant.runs)), 4)
+            del row["seconds"]  # These runs may share the machine.
         tables.record(self.results / "stopping.csv", rows, "step", "variant")
         self._show("stopping", tables.Tables(self.results).stopping())
 

@@ -52,9 +52,9 @@ def test_an_ablation_row_is_paired_with_its_base_and_resumes(work, tmp_path, mon
 
 def test_the_stop_is_compared_on_one_subset_of_the_training_images(work, tmp_path, monkeypatch):
     monkeypatch.setitem(reproduce.STOPS, "stop-300", (70, False))
-    work.fresh_seeds = "10"
+    work.fresh_seeds = "10,11"
     work.step("stop-300")
-    splits = [read_csv(path) for path in tmp_path.glob("runs/stop-300/*/*/0/splits.csv")]
+    splits = [read_csv(path) for path in tmp_path.glob("runs/stop-300/*/seed-10/0/splits.csv")]
     assert len(splits) == 3 and splits[0] == splits[1] == splits[2]
     assert sum(row["split"] == "train" for row in splits[0]) == 70
     shown = tables.Tables(tmp_path).stopping()

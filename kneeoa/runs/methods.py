@@ -88,6 +88,8 @@ def _augmentation(data: DataSettings) -> str:
         own.rotate and f"rotation ±{own.rotate:g}°",
         any(own.shift) and f"shift ±{own.shift[0]:.1%} and ±{own.shift[1]:.1%}",
         (low, high) != (1, 1) and f"zoom {low:.3g} to {high:.3g}",
+        (own.rotate or any(own.shift) or (low, high) != (1, 1))
+        and f"{own.interpolation} resampling",
         own.gamma and f"gamma 1 ± {own.gamma:g}",
         own.look and f"random look on {own.look:.0%} of the draws",
         *map(_own, data.transforms),
@@ -123,7 +125,10 @@ def _optimiser(s: Settings, history: History) -> str:
 def _stopping(rules: StoppingSettings, cap: int, history: History) -> str:
     macro, micro = rules.macro, rules.micro
     cut = sum(row["consumed"] < row["planned"] for row in history)
-    rule = {None: "Eq. 5", "relative": "relative to the mean gain"}.get(macro.window)  # type: ignore[arg-type]
+    rule = {
+        None: "Eq. 5",
+        "relative": "relative to the mean gain, with a setback as a plateau",
+    }.get(macro.window)  # type: ignore[arg-type]
     return _parts(
         macro.enabled
         and f"macro controller on validation {rules.monitor} ({rule or f'window {macro.window}'}, "

@@ -67,6 +67,7 @@ class Macro:
     chance: float | None = None
     scores: list[float] = field(default_factory=list, init=False)
     stalls: int = field(default=0, init=False)
+    has_learned: bool = field(default=False, init=False)
 
     @property
     def patience(self) -> float | None:
@@ -75,7 +76,8 @@ class Macro:
             return Patience(series, self.window).value
         whole = self.scores if self.chance is None else [self.chance, *self.scores]
         gain = whole[0] - min(whole) if whole else 0
-        if len(series) < 2 or (gain < _LEAST_GAIN and len(self.scores) < _SLOW_START):
+        at_chance = gain < _LEAST_GAIN and not self.has_learned
+        if len(series) < 2 or (at_chance and len(self.scores) < _SLOW_START):
             return None
         return (series[-1] - series[-2]) * (len(whole) - 1) / max(gain, _LEAST_GAIN)
 
@@ -86,8 +88,13 @@ class Macro:
             return False
         return (self.patience or 0) >= 1 and self.scores[-1] - self.scores[-2] >= _LEAST_GAIN
 
-    def observe(self, score: float) -> Verdict:
-        """Takes an epoch's validation score, lower being better."""
+    def observe(self, score: float, calibrated: float = math.inf) -> Verdict:
+        """Takes an epoch's validation score, lower being better.
+
+        On few images a network can be too sure of itself before its loss has left chance. Its
+        `calibrated` loss then shows that it has learned.
+        """
+        self.has_learned |= self.chance is not None and self.chance - calibrated >= _LEAST_GAIN
         best = min(self.scores, default=math.inf)
         self.scores.append(score)
         if self.patience is None:

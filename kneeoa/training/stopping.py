@@ -148,7 +148,11 @@ class AdaptiveStopping(Callback):
         if self.monitor not in trainer.callback_metrics:
             raise ValueError(f"log {self.monitor} in validation, or name another monitor=")
         score = trainer.strategy.broadcast(float(trainer.callback_metrics[self.monitor]))
-        self.verdict = self.macro.observe(score if self.mode == "min" else -score)
+        cooled = trainer.callback_metrics.get("val_calibrated_loss", math.inf)
+        cooled = trainer.strategy.broadcast(
+            float(cooled) if self.monitor == "val_loss" else math.inf
+        )
+        self.verdict = self.macro.observe(score if self.mode == "min" else -score, cooled)
         if self.verdict not in ("stalled", "plateau"):
             return
         count = f"stall {self.macro.stalls} of {self.macro.confirm}"
@@ -165,9 +169,11 @@ class AdaptiveStopping(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         macro = self.macro or Macro()
-        return {"scores": macro.scores, "stalls": macro.stalls, "active": self.active}
+        own = {"scores": macro.scores, "stalls": macro.stalls, "has_learned": macro.has_learned}
+        return own | {"active": self.active}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.active = state_dict["active"]
         if self.macro:
             self.macro.scores, self.macro.stalls = list(state_dict["scores"]), state_dict["stalls"]
+            self.macro.has_learned = state_dict.get("has_learned", False)

@@ -118,3 +118,9 @@ def test_micro_fires_on_a_rising_loss_and_seldom_on_noise():
     assert flat.count(None) >= 14
     assert all(share and 0.3 <= share <= 0.6 for share in rising)
     assert [cut_at(0, seed, Micro(evidence=0)) for seed in range(20)].count(None) <= 2
+
+
+@pytest.mark.parametrize(("calibrated", "last"), [(1.3, "plateau"), (1.42, "warm-up")])
+def test_overfitting_is_not_taken_for_a_slow_start(calibrated, last):
+    macro = Macro(2, 0.3, 2, "relative", chance=1.43)
+    assert [macro.observe(loss, calibrated) for loss in (1.44, 1.41, 1.5)][-1] == last
