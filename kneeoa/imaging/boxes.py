@@ -49,13 +49,17 @@ class Knee(NamedTuple):
 
     Attributes:
         half: `left` or `right` for a knee well off the picture's middle.
-        faced: Whether the other half then shows something at the same place, such as a leg.
+        faced: Whether another knee may lie beside it, if only a doubtful one or a part.
+        replaced: Whether the joint is a prosthesis.
+        field: The left, top, right and bottom of what lies inside the picture's border, if any.
     """
 
     frame: Box
     negative: bool
     half: str = ""
     faced: bool = False
+    replaced: bool = False
+    field: tuple[int, int, int, int] | None = None
 
 
 def resized(image: NDArray[np.float32], width: int, height: int) -> NDArray[np.float32]:

@@ -94,6 +94,19 @@ def without_outliers(image: Image) -> tuple[Image, Mask | None]:
     return _filled(image, far, low, high), far
 
 
+def inside_border(image: Image) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom of what a plain border on all four sides leaves."""
+    whole = 0, 0, image.shape[1], image.shape[0]
+    rim = np.r_[image[0], image[-1], image[:, 0], image[:, -1]]
+    margin = 0.02 * np.ptp(thinned(image))  # for JPEG
+    if np.ptp(rim) >= margin:
+        return whole
+    level = np.median(rim)
+    plain = cv2.inRange(image, np.array(level - margin), np.array(level + margin))
+    left, top, width, height = cv2.boundingRect(cv2.bitwise_not(plain))
+    return (left, top, left + width, top + height) if min(width, height) >= 32 else whole
+
+
 def is_page(image: Image) -> bool:
     """Whether this is print on a plain ground, with no area of continuous tone."""
     sample = thinned(image, 512)

@@ -84,8 +84,13 @@ class Preprocessing:
 
         Also returns whether it looked like a negative.
         """
-        if knee and knee.frame != Box.of(image):
-            part, padding = cut(image, knee.frame, self.size)[0], ((0, 0), (0, 0))
+        frame = knee.frame if knee else Box.of(image)
+        if knee and knee.field:
+            left, top, right, bottom = knee.field
+            image = image[top:bottom, left:right]
+            frame = Box(*np.subtract(frame, (left, top) * 2).tolist())
+        if frame != Box.of(image):
+            part, padding = cut(image, frame, self.size)[0], ((0, 0), (0, 0))
         else:
             part, padding = self._shrink(image)
         low, high = require_content(image, part)

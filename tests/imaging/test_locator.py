@@ -5,7 +5,7 @@ from sklearn.datasets import load_sample_images
 
 from kneeoa.imaging.boxes import Box, cut
 from kneeoa.imaging.locator import NoKnee, shipped_locator
-from kneeoa.imaging.preprocessing import is_negative
+from kneeoa.imaging.preprocessing import Preprocessing, is_negative
 from kneeoa.training.appearance import flattened
 from tests.support import film, knee
 
@@ -66,3 +66,32 @@ def test_past_the_picture_its_edge_goes_on():
     square, cover = cut(image, Box(150, -25, 250, 75), 100)
     assert square == pytest.approx(np.pad(image[:75, 150:], ((25, 0), (0, 50)), "edge"), abs=0.1)
     assert np.array_equal(cover, np.pad(np.ones((75, 50)), ((25, 0), (0, 50))))
+
+
+def test_a_mirror_image_gets_the_mirrored_frames():
+    picture = film(knee(0, 0), knee(1, 4))[0]
+    mirrored = [(640 - r, t, 640 - left, b) for left, t, r, b in find(picture[:, ::-1])[::-1]]
+    assert np.array(find(picture)) == pytest.approx(np.array(mirrored), abs=0.01)
+
+
+@pytest.mark.parametrize("level", [0, 255])
+@pytest.mark.parametrize("pixels", [knee(size=224), np.pad(knee(), ((0, 0), (70, 30)), "edge")])
+def test_a_plain_border_changes_no_pixel_of_the_knee(pixels, level):
+    how, squares = Preprocessing(224, (64, 192)), []
+    for image in (pixels, np.pad(pixels, ((9, 30), (20, 14)), constant_values=level)):
+        (found,) = shipped_locator().find(image := image.astype(np.float32))
+        squares.append(how.fit(image, found)[0].astype(int))
+    assert np.abs(squares[0] - squares[1]).max() <= 1
+
+
+def test_a_knee_off_the_middle_does_not_face_its_own_leg():
+    image = np.pad(knee(), ((40, 40), (10, 125)), "edge").astype(np.float32)
+    image[:, 138:] = np.linspace(image[:, 137].mean(), 0, 125)
+    (found,) = shipped_locator().find(image)
+    assert (found.half, found.faced) == ("left", False)
+
+
+def test_a_joint_that_the_edge_cuts_is_refused():
+    for pixels in (knee()[:, 48:], knee()[:, :-48], knee()[72:], knee()[:72]):
+        with pytest.raises(NoKnee, match=r"cut off|no knee"):
+            find(pixels)
