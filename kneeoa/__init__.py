@@ -10,8 +10,10 @@ from kneeoa.containment import same_environment
 
 if TYPE_CHECKING:
     from kneeoa.errors import UserError
-    from kneeoa.inference.grader import Grade, Grader
+    from kneeoa.inference.finder import Grade
+    from kneeoa.inference.grader import Grader
     from kneeoa.models.ordinal import CornHead
+    from kneeoa.runs.adapt import Adapted, adapt
     from kneeoa.runs.entry import train
     from kneeoa.runs.evaluate import Evaluation, evaluate
     from kneeoa.runs.stored import Run
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from kneeoa.training.stopping import AdaptiveStopping
 
 __all__ = [
+    "Adapted",
     "AdaptiveStopping",
     "Corn",
     "CornHead",
@@ -36,16 +39,18 @@ __all__ = [
     "Micro",
     "Run",
     "UserError",
+    "adapt",
     "evaluate",
     "train",
 ]
 
 _HOMES = {
+    "Adapted": "runs.adapt",
     "AdaptiveStopping": "training.stopping",
     "Corn": "training.losses",
     "CornHead": "models.ordinal",
     "Evaluation": "runs.evaluate",
-    "Grade": "inference.grader",
+    "Grade": "inference.finder",
     "Grader": "inference.grader",
     "GradualCrossEntropy": "training.gce",
     "KneeDataModule": "training.datamodule",
@@ -54,6 +59,7 @@ _HOMES = {
     "Micro": "training.controllers",
     "Run": "runs.stored",
     "UserError": "errors",
+    "adapt": "runs.adapt",
     "evaluate": "runs.evaluate",
     "train": "runs.entry",
 }

@@ -20,7 +20,7 @@ def _protected(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def _restored(cell: str) -> str:
+def restored(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
@@ -41,10 +41,14 @@ def _encoder(synthetic: bool, bom: bool = True) -> Callable[[Row], bytes]:
     return encode
 
 
+def csv_lines(rows: Iterable[Row], synthetic: bool = False, bom: bool = True) -> Iterator[bytes]:
+    return map(_encoder(synthetic, bom), rows)
+
+
 def write_csv(path: Path, rows: Iterable[Row], synthetic: bool = False, bom: bool = True) -> None:
     """Writes rows that share their keys: all of them, or none."""
     with replacing(path) as file:
-        file.writelines(map(_encoder(synthetic, bom), rows))
+        file.writelines(csv_lines(rows, synthetic, bom))
 
 
 @contextmanager
@@ -78,4 +82,4 @@ def read_csv(path: Path) -> list[dict[str, str]]:
     """Reads back what `write_csv` wrote."""
     with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         rows = csv.DictReader(file, restval="")
-        return [{key: _restored(cell) for key, cell in row.items()} for row in rows]
+        return [{key: restored(cell) for key, cell in row.items()} for row in rows]

@@ -12,6 +12,7 @@ from kneeoa.errors import UserError
 from kneeoa.storage import CONF
 
 GRADES = range(5)
+OA_GRADE = 2  # From here on, a knee counts as having osteoarthritis.
 
 
 @dataclass(frozen=True)

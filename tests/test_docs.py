@@ -99,7 +99,9 @@ def test_links_lead_somewhere():
                 assert anchor in slugs, (page, name, anchor)
 
 
-@pytest.mark.parametrize("command", ["audit", "predict", "evaluate", "compare", "export", "train"])
+@pytest.mark.parametrize(
+    "command", ["audit", "predict", "review", "adapt", "evaluate", "compare", "export", "train"]
+)
 def test_help(command, capsys):
     with pytest.raises(SystemExit) as ended:
         main([command, "--help"])

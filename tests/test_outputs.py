@@ -13,7 +13,7 @@ import pytest
 
 import kneeoa
 from kneeoa.cli import main
-from kneeoa.inference.grader import Grade
+from kneeoa.inference.finder import Grade
 from kneeoa.inference.predict import predict
 from kneeoa.outputs import Occupied, OutputFile, OutputFolder
 from kneeoa.spreadsheet import read_csv

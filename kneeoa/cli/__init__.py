@@ -5,14 +5,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from kneeoa.cli import audit, compare, evaluate, export, predict, train
+from kneeoa.cli import adapt, audit, compare, evaluate, export, predict, review, train
 from kneeoa.cli.flags import as_flags
 from kneeoa.errors import UserError
 from kneeoa.runs.interruption import Interrupted, interruptible
 from kneeoa.runs.ranks import LAUNCHED
 from kneeoa.terminal import log, speak
 
-_COMMANDS = (audit, predict, evaluate, compare, export)
+_COMMANDS = (predict, review, adapt, audit, evaluate, compare, export)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -3,9 +3,12 @@
 import argparse
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from kneeoa.data.options import Options, SourceOptions, SplitOptions
+from kneeoa.imaging.tags import TagKind
+
+_DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
 def add_options(command: argparse.ArgumentParser, kind: type[Options], title: str) -> None:
@@ -30,12 +33,24 @@ def as_flags(message: str) -> str:
     return re.sub(rf"(?<!\S)data\.({names})\b", lambda m: f"--{m[1].replace('_', '-')}", message)
 
 
+def add_ignored_tags(command: argparse.ArgumentParser) -> None:
+    kinds, text = get_args(TagKind), "DICOM tags not to believe; repeat it for several"
+    command.add_argument("--ignore-tags", action="append", default=[], choices=kinds, help=text)
+
+
+def add_model(command: argparse.ArgumentParser) -> None:
+    """For a command that takes one model."""
+    text = "a model folder (default: the shipped model)"
+    command.add_argument("--model", type=Path, default=Path("kneeoa"), help=text)
+    command.add_argument("--device", default="auto", choices=_DEVICES)
+
+
 def add_grading(command: argparse.ArgumentParser) -> None:
     add, switch = command.add_argument_group("grading").add_argument, argparse.BooleanOptionalAction
     text = "a run's model/ folder; repeat it for an ensemble (default: the shipped model)"
     add("--model", action="append", default=[], type=Path, help=text)
     add("--task", help="the model's task, or a coarser one")
-    add("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+    add("--device", default="auto", choices=_DEVICES)
     text = "bf16 and int8 are faster, and move probabilities slightly"
     add("--precision", default="fp32", choices=["fp32", "bf16", "int8"], help=text)
     add("--locate", action=switch, help="find and frame the knees first (default: as the model)")

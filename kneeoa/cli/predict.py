@@ -3,14 +3,13 @@
 import argparse
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
-from kneeoa.cli.flags import add_grading, add_out, given_grading
+from kneeoa.cli.flags import add_grading, add_ignored_tags, add_out, given_grading
 from kneeoa.errors import UserError, listing
-from kneeoa.imaging.tags import TagKind
 
 if TYPE_CHECKING:
-    from kneeoa.inference.grader import Grade
+    from kneeoa.inference.finder import Grade
 
 HELP = "grade images"
 _FEW = 5
@@ -23,8 +22,9 @@ _CROP_IT = (
 def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("paths", nargs="+", type=Path, help="image files and folders")
     command.add_argument("--heatmaps", type=Path, metavar="DIR", help="write a picture a knee")
-    kinds, text = get_args(TagKind), "DICOM tags not to believe; repeat it for several"
-    command.add_argument("--ignore-tags", action="append", default=[], choices=kinds, help=text)
+    text = "DICOM tags to copy into the file, such as PatientID,StudyDate"
+    command.add_argument("--tags", action="append", default=[], metavar="NAMES", help=text)
+    add_ignored_tags(command)
     add_grading(command)
     add_out(command, "grades.csv")
 
@@ -34,19 +34,26 @@ def _name(grade: Grade) -> str:
     return f"{grade.path} ({', '.join(filter(None, notes))})" if any(notes) else str(grade.path)
 
 
+def _doubts(grade: Grade) -> str:
+    span = f"; range KL{grade.range_low}-{grade.range_high}" * (grade.range_low != grade.range_high)
+    return span + "; flagged for review" * bool(grade.review)
+
+
 def run(args: argparse.Namespace) -> None:
     from kneeoa.inference.grader import Grader
     from kneeoa.inference.predict import predict
 
     load = partial(Grader, *args.model, **given_grading(args), ignore_tags=args.ignore_tags)
-    done = predict(args.paths, load, args.out, args.heatmaps, keep=_FEW)
+    done = predict(args.paths, load, args.out, args.heatmaps, _FEW, args.tags)
     for grade in done.grades:
-        print(f"{_name(grade)}: {grade.name}, {max(grade.probabilities):.0%}")
-    graded = done.images - sum(not grade.place for grade in done.failures)
+        print(f"{_name(grade)}: {grade.name}, {max(grade.probabilities):.0%}{_doubts(grade)}")
+    graded = len(done.graded)
     knees = f" ({done.knees} knees)" if done.knees > graded else ""
     mark = " by a model trained on synthetic phantoms" if done.synthetic else ""
     skipped = f", and skipped {done.skipped} reports, dose pages or the like" * bool(done.skipped)
     print(f"Graded {graded} of {done.images} images{knees}{mark}{skipped}: {args.out}")
+    if done.flagged and not done.grades:
+        print(f"{done.flagged} of {done.knees} knees are flagged for review.")
     if done.failures:
         lines = listing([f"{_name(grade)}: {grade.status}" for grade in done.failures])
         hint = _CROP_IT * any(grade.status.startswith("no knee: ") for grade in done.failures)

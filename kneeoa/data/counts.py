@@ -6,6 +6,9 @@ from typing import Any
 from kneeoa.data.patients import count_patients, separation
 from kneeoa.data.records import SPLITS, Collection
 
+# Unlike the other reasons for leaving an image out, this leaves it in the count of its split.
+NOT_TRAINED_ON = "no knee found in a training image"
+
 
 def describe_data(collection: Collection) -> dict[str, Any]:
     """Counts only, so it is safe to hand on."""

@@ -9,7 +9,7 @@ from kneeoa.data.labels import id_key, name_key
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
-from kneeoa.imaging.tags import Tags, place_of, tags_of
+from kneeoa.imaging.tags import Tags, place_of, side_at, tags_of
 from kneeoa.imaging.words import parse_side
 
 OAI_NAME = re.compile(r"^(?P<patient>\d{7})(?:(?P<side>[LRlr])(?![a-zA-Z])|_[12](?!\d))")
@@ -21,7 +21,7 @@ def _apply_name(record: Record, pattern: re.Pattern[str], *texts: str) -> bool:
         return False
     named = found.groupdict()
     record.patient = record.patient or named.get("patient") or found[min(1, pattern.groups)] or ""
-    if not record.side and named.get("side"):
+    if not (record.side or record.place) and named.get("side"):
         record.side = parse_side(named["side"]) or ""
         # The rest of the name, such as _V06, may be all that tells two visits apart.
         record.visit = record.visit or named.get("visit") or found.string.replace(found[0], "")
@@ -38,7 +38,7 @@ def _require_agreement(tagged: list[tuple[Record, Tags]]) -> None:
     others = others if 2 * len(others) < len(named) else []
     faults = [f"{r}: patient {r.patient}, but tagged {tags.patient}" for r, tags in others]
     for record, tags in tagged:
-        if {record.side, tags.side} == {"L", "R"}:
+        if {record.side, tags.side} == {"L", "R"} and not record.place:
             faults.append(f"{record}: side {record.side}, but tagged {tags.side}")
     if faults:
         raise UserError(
@@ -90,7 +90,9 @@ def identify(collection: Collection, options: SourceOptions) -> None:
             # Some anonymisers put the examination's number in the patient's place.
             if id_key(record.patient) == id_key(tags.patient) != id_key(tags.accession):
                 record.guessed = False
-            record.side = record.side or tags.side
+            record.side = record.side or (
+                side_at(record.place, tags) if record.place else tags.side
+            )
             record.visit = record.visit or tags.date
         kept.append((record, (tags and tags.right_knee_on) or options.right_knee_on or ""))
     if unmatched:
@@ -106,7 +108,7 @@ def identify(collection: Collection, options: SourceOptions) -> None:
         lacking = not record.patient
         if _apply_name(record, OAI_NAME, record.path.stem) and lacking:
             record.guessed = True  # Accession numbers have seven digits too.
-        record.place = place_of(record.side, right_knee_on)
+        record.place = record.place or place_of(record.side, right_knee_on)
 
 
 def is_named_by_id(record: Record) -> bool:

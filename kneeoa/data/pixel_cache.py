@@ -83,6 +83,7 @@ def _decode(record: Record, how: Preprocessing, recipe: str) -> _Decoded:
     try:
         film = Film(record.path, [how], record.turn)
         found, own = film.knees, labelled_knees(record, film.knees)
+        own = [index for index in own if not ((knee := found[index]) and knee.replaced)]
         square, negative = how.fit(film.image, found[own[0]] if len(own) == 1 else None)
     except ImageError as error:
         blank = np.zeros((how.size,) * 2, np.uint8)
@@ -194,10 +195,7 @@ class Pixels:
 
     def seen(self, indices: Sequence[int]) -> Seen:
         """What a model that learns from these images keeps of them."""
-        return Seen(
-            frozenset(self.fingerprints[index] for index in indices),
-            frozenset(row.tobytes() for index in indices for row in self.views(index)["sketch"]),
-        )
+        return Seen.of((self.fingerprints[i] for i in indices), map(self.views, indices))
 
     def __getitem__(self, index: int) -> NDArray[np.uint8]:
         shard, place = self._places[index]

@@ -9,6 +9,8 @@ from kneeoa.tasks import Task
 SPLITS = ("train", "val", "test")
 # The Kaggle download's fourth folder holds second crops of the test knees.
 AUTO_TEST = "auto_test"
+# Columns that `kneeoa review` writes.
+PLACE, SAW_MODEL, OTHER_READER = "place", "saw_model", "KL_by_"
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Record:
     cells: dict[str, str] = field(default_factory=dict)  # the whole row, by column and by role
     in_test: bool | None = None  # what `test_where` says, if it is set
     scale: Task | None = None  # the classes of its own source, which a second reader's are in too
+    saw_model: bool = False  # The reader had seen a model's grade.
 
     def __str__(self) -> str:
         return str(self.path) if self.row is None else f"row {self.row} ({self.path})"

@@ -22,10 +22,10 @@ from kneeoa.data.merging import merge
 from kneeoa.data.options import SourceOptions
 from kneeoa.data.patients import identify, is_named_by_id
 from kneeoa.data.phantoms import MARKER
-from kneeoa.data.records import Collection, Record
+from kneeoa.data.records import SAW_MODEL, Collection, Record
 from kneeoa.data.tables import read_rows
 from kneeoa.errors import UserError, listing
-from kneeoa.imaging.tags import SIDES
+from kneeoa.imaging.tags import PLACES, SIDES
 from kneeoa.tasks import load_task
 
 
@@ -49,16 +49,17 @@ def _apply_scale(collection: Collection, labels: str | None) -> None:
 def _settle_repeats(collection: Collection) -> None:
     """Refuses two grades for one knee or one file, and drops rows that only repeat another.
 
-    A film of both knees may be listed once for each side.
+    A film of both knees may be listed once for each side, or for each place. In a table from
+    `kneeoa review`, two films of one knee are two readings, and may differ.
     """
-    sides: defaultdict[Path, set[str]] = defaultdict(set)
+    halves: defaultdict[Path, set[str]] = defaultdict(set)
     for record in collection.records:
-        sides[record.path].add(record.side)
+        halves[record.path].add(record.side or record.place)
     same: defaultdict[object, list[Record]] = defaultdict(list)
     for record in collection.records:
-        record.paired = sides[record.path] == {*SIDES}
-        same[record.path, record.paired and record.side].append(record)
-        if record.patient and record.side:
+        record.paired = halves[record.path] in ({*SIDES}, {*PLACES[2]})
+        same[record.path, record.paired and (record.side or record.place)].append(record)
+        if record.patient and record.side and SAW_MODEL not in record.columns:
             same[record.patient, record.side, record.visit].append(record)
     clashes = {
         "; ".join(f"{record}: KL{record.grade} {record.side}".strip() for record in group): None
@@ -74,7 +75,7 @@ def _settle_repeats(collection: Collection) -> None:
     require_places(record for record in collection.records if record.paired)
     kept: dict[tuple[object, ...], Record] = {}
     for record in collection.records:
-        key = record.path, record.side, record.split, record.patient
+        key = record.path, record.side, record.place, record.split, record.patient
         if kept.setdefault(key, record) is not record:
             collection.left_out["repeated row"].append(str(record))
     collection.records = sorted(kept.values(), key=lambda record: (str(record.path), record.side))

@@ -12,8 +12,9 @@ from kneeoa.data.filters import FILTERED, Filter
 from kneeoa.data.join import join_films, open_folders
 from kneeoa.data.labels import whole
 from kneeoa.data.options import SourceOptions
-from kneeoa.data.records import AUTO_TEST, Collection, Record
+from kneeoa.data.records import AUTO_TEST, OTHER_READER, PLACE, SAW_MODEL, Collection, Record
 from kneeoa.errors import UserError, listing
+from kneeoa.imaging.tags import PLACES
 from kneeoa.imaging.words import parse_side, parse_view
 
 
@@ -48,12 +49,18 @@ def _id_faults(ids: dict[int, str]) -> list[str]:
     return faults
 
 
-def _locate(text: str, base: Path) -> Path:
+def named_path(text: str, base: Path) -> Path:
     path = base / re.sub("^~(?=/)", lambda _: str(Path.home()), text.replace("\\", "/"))
     decomposed = Path(unicodedata.normalize("NFD", str(path)))  # as macOS writes accents
     return Path(
         os.path.normpath(decomposed if decomposed != path and decomposed.exists() else path)
     )
+
+
+def saw_model_column(grades: str) -> str:
+    """The column that says whether the reader of `grades` had seen the model's."""
+    other = grades.startswith(OTHER_READER)
+    return f"{SAW_MODEL}_{grades.removeprefix(OTHER_READER)}" if other else SAW_MODEL
 
 
 def _parse_rows(
@@ -69,6 +76,8 @@ def _parse_rows(
     others = [name for name in next(iter(table.rows.values())) if name]
     others = [name for name in others if name not in table.roles.values()]
     has_splits, has_patients = (any(table.column(role).values()) for role in ("split", "patient"))
+    has_places = {row.get(PLACE, "").lower() for row in table.rows.values()} <= {"", *PLACES[2]}
+    saw_model = saw_model_column(table.roles["grade"])
     for number, row in table.rows.items():
         cell = {role: row[name] for role, name in table.roles.items()}
         grade = labels.parse_grade(cell["grade"])
@@ -76,7 +85,7 @@ def _parse_rows(
         side = whole(cell.get("side", ""))
         known_side = (codes.get(side) or parse_side(side)) if side else ""
         view = "" if labels.is_missing(cell.get("view", "")) else parse_view(cell["view"])
-        path = _locate(cell["path"], base) if cell.get("path") else base
+        path = named_path(cell["path"], base) if cell.get("path") else base
         cells = cell | row
         if known_side:  # in place of a code, which a condition could not read
             cells[table.roles["side"]] = cells["side"] = known_side
@@ -112,6 +121,8 @@ def _parse_rows(
             blank = has_patients and not cell["patient"]
             record = Record(path, grade, split, patient, known_side, visit, number, columns, blank)
             record.cells, record.guessed = cells, table.guessed
+            record.place = row.get(PLACE, "").lower() if has_places else ""
+            record.saw_model = row.get(saw_model, "").lower() == "yes"
             records.append(record)
     if faults:
         raise UserError(f"Mend these rows of {into.source}:{listing(faults, 100)}")

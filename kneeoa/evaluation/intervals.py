@@ -4,7 +4,7 @@ torchmetrics scores one sample at a time, so the metrics stand here again in a f
 all resamples at once from their image weights. The tests hold the two forms equal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ def _mean_present(values: Floats) -> Floats:
     return np.asarray(np.nansum(values, axis=1) / np.isfinite(values).sum(axis=1))
 
 
-def _auroc(weights: Floats, positive: NDArray[np.bool_], scores: Floats) -> Floats:
+def auroc(weights: Floats, positive: NDArray[np.bool_], scores: Floats) -> Floats:
     """The chance that a positive outranks a negative, a tie counting half."""
     order = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
     below = np.pad(weights[:, order].cumsum(axis=1), ((0, 0), (1, 0)))
@@ -52,7 +52,7 @@ def weighted_metrics(weights: Floats, labels: NDArray[np.int64], probabilities: 
         "f1": 2 * hits / (true + said) + absent,
         "specificity": np.where(others > 0, 1 - (said - hits) / others, np.nan) + absent,
     }
-    areas = [_auroc(weights, labels == index, probabilities[:, index]) for index in range(count)]
+    areas = [auroc(weights, labels == index, probabilities[:, index]) for index in range(count)]
     distance = np.abs(np.subtract.outer(range(count), range(count)))
     chance = np.einsum("bi,ij,bj->b", true, distance**2, said)
     excess = (probabilities.max(axis=1) - (guess == labels))[:, None]
@@ -72,10 +72,11 @@ def weighted_metrics(weights: Floats, labels: NDArray[np.int64], probabilities: 
     }
 
 
-def resample(patients: Sequence[str], labels: NDArray[np.int64], probabilities: Floats) -> Samples:
-    """The metrics of each resample. An image without a patient id counts as its own patient.
+def bootstrap(patients: Sequence[str], measure: Callable[[Floats], Samples]) -> Samples:
+    """What `measure` makes of each resample's image weights.
 
-    The same patients always give the same resamples, so two models' samples are paired.
+    An image without a patient id counts as its own patient. The same patients always give the same
+    resamples, so two models' samples are paired.
     """
     numbers: dict[object, int] = {}
     owner = [numbers.setdefault(id_key(p) or i, len(numbers)) for i, p in enumerate(patients)]
@@ -85,8 +86,12 @@ def resample(patients: Sequence[str], labels: NDArray[np.int64], probabilities: 
         drawn = np.stack(
             [np.bincount(rng.integers(size, size=size), minlength=size) for _ in chunk]
         )
-        parts.append(weighted_metrics(drawn[:, owner].astype(float), labels, probabilities))
+        parts.append(measure(drawn[:, owner].astype(float)))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def resample(patients: Sequence[str], labels: NDArray[np.int64], probabilities: Floats) -> Samples:
+    return bootstrap(patients, lambda weights: weighted_metrics(weights, labels, probabilities))
 
 
 def interval(samples: Floats) -> list[float] | None:

@@ -1,7 +1,7 @@
 """Scored images, and the file of predictions that holds them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +9,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kneeoa.data.records import Record
-from kneeoa.evaluation.intervals import Samples, interval, resample
+from kneeoa.evaluation.clinical import CLINICAL, OA, referrals, weighted_clinical
+from kneeoa.evaluation.intervals import Samples, bootstrap, interval, resample
 from kneeoa.evaluation.metrics import HEADLINE, baseline, score
 from kneeoa.spreadsheet import read_csv, write_csv
 from kneeoa.tasks import Task
 
 PREDICTIONS_FILE = "predictions.csv"
+_SURENESS = ("range_low", "range_high", "review")
 
 
 @dataclass(frozen=True)
 class Scored:
-    """Images with their probabilities (images, classes) for a task: NaN for one turned away."""
+    """Images with their probabilities (images, classes) for a task: NaN for one turned away.
+
+    `sureness` holds each one's lowest and highest grade and its review flag: NaN where unknown.
+    """
 
     task: Task
     records: Sequence[Record]
     probabilities: NDArray[np.float64]
+    sureness: NDArray[np.float64] | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence[Scored]) -> Scored:
+        records = [record for part in parts for record in part.records]
+        probabilities = np.vstack([part.probabilities for part in parts])
+        return cls(parts[0].task, records, probabilities, np.vstack([p.sure for p in parts]))
+
+    @property
+    def sure(self) -> NDArray[np.float64]:
+        unknown = np.full((len(self.records), len(_SURENESS)), np.nan)
+        return unknown if self.sureness is None else self.sureness
 
     @property
     def labels(self) -> NDArray[np.int64]:
@@ -35,14 +52,38 @@ class Scored:
 
     def select(self, indices: Sequence[int]) -> Scored:
         records = [self.records[index] for index in indices]
-        return replace(self, records=records, probabilities=self.probabilities[list(indices)])
+        return Scored(self.task, records, self.probabilities[[*indices]], self.sure[[*indices]])
+
+    @property
+    def _owners(self) -> list[str]:
+        # Pooled folds can hold one image several times; its path keeps those together.
+        return [record.patient or str(record.path) for record in self.records]
 
     def resample(self) -> Samples:
-        # Pooled folds can hold one image several times; its path keeps those together.
-        owners = [record.patient or str(record.path) for record in self.records]
-        return resample(owners, self.labels, self.probabilities)
+        return resample(self._owners, self.labels, self.probabilities)
+
+    def _clinical(self) -> dict[str, Any]:
+        """Each figure is a value and its interval."""
+        given = self.task, self.labels, self.probabilities, self.sure
+        exact = weighted_clinical(np.ones((1, len(self.records))), *given)
+        samples = bootstrap(self._owners, lambda weights: weighted_clinical(weights, *given))
+        found = {
+            name: [float(value) if np.isfinite(value) else None, interval(samples[name])]
+            for name, (value,) in exact.items()
+        }
+        kinds = "labelled", "predicted", "difference"
+        names = [name for name in (*self.task.names, OA) if f"labelled {name}" in found]
+        return {
+            "clinical": {name: found[name] for name in CLINICAL if name in found},
+            "prevalence": {name: {k: found[f"{k} {name}"] for k in kinds} for name in names},
+            "referral": referrals(self.labels, self.probabilities),
+        }
 
     def summary(self) -> dict[str, Any]:
+        """`scores`, and the further figures of a report."""
+        return self.scores() | self.select(self.graded)._clinical()
+
+    def scores(self) -> dict[str, Any]:
         """The metrics, their intervals and the largest-class baseline."""
         names, samples = self.task.names, self.resample()
         found = score(self.labels, self.probabilities, names)
@@ -56,8 +97,9 @@ class Scored:
 
 def prediction_rows(parts: dict[str, Scored]) -> Iterator[dict[str, Any]]:
     for split, part in parts.items():
-        for record, row in zip(part.records, part.probabilities, strict=True):
-            graded = np.isfinite(row[0])
+        for record, row, sure in zip(part.records, part.probabilities, part.sure, strict=True):
+            graded, (low, high, review) = np.isfinite(row[0]), sure
+            known = (int(low), int(high), bool(review)) if np.isfinite(low) else (None,) * 3
             yield {
                 "path": record.path,
                 "split": split,
@@ -66,6 +108,7 @@ def prediction_rows(parts: dict[str, Scored]) -> Iterator[dict[str, Any]]:
                 "prediction": int(row.argmax()) if graded else None,
                 **{f"p_{i}": float(f"{p:.8g}") if graded else None for i, p in enumerate(row)},
                 "side": record.side,
+                **dict(zip(_SURENESS, known, strict=True)),
             }
 
 
@@ -85,5 +128,11 @@ def read_predictions(folder: Path, task: Task) -> dict[str, Scored]:
             for r in own
         ]
         values = [[float(row[f"p_{i}"] or "nan") for i in range(len(task.classes))] for row in own]
-        parts[split] = Scored(task, records, np.array(values))
+        sureness = [
+            (r["range_low"], r["range_high"], int(r["review"].lower() == "true"))
+            if r.get("review")
+            else ("nan",) * 3
+            for r in own
+        ]
+        parts[split] = Scored(task, records, np.array(values), np.array(sureness, float))
     return parts

@@ -75,7 +75,7 @@ def _by_level(scored: Scored, column: str, values: list[str]) -> dict[str, Any]:
         if not (shared or _NAMES_NOBODY.fullmatch(level)):
             label = f"unnamed {len(unnamed) + 1}"
             unnamed.append(f"{label}: {level}")
-        summary = own.summary()
+        summary = own.scores()
         shown[label] = {name: summary[name] for name in ("n", "turned_away", *_SHOWN)}
         shown[label]["intervals"] = {name: summary["intervals"][name] for name in _SHOWN}
     if unnamed:

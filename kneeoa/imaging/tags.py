@@ -1,6 +1,8 @@
 """What a film says of itself, and which of its two knees is whose."""
 
-from collections.abc import Collection, Iterable
+import difflib
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -19,7 +21,7 @@ SIDES = ("L", "R")
 
 @dataclass(frozen=True)
 class Tags:
-    """`accession` and `date` serve to match films and tell visits apart, and reach no output."""
+    """`accession` and `date` serve only to match films and tell visits apart."""
 
     patient: str = ""
     side: str = ""
@@ -38,6 +40,34 @@ def tag_kinds(given: str | Iterable[str] | None) -> tuple[TagKind, ...]:
     if unknown := sorted(names.difference(kinds := get_args(TagKind))):
         raise UserError(f"Cannot ignore tags of kind {unknown[0]}. Use any of {', '.join(kinds)}.")
     return tuple(kind for kind in kinds if kind in names)
+
+
+def tag_keywords(given: Iterable[str]) -> list[str]:
+    """Checks the names of tags to copy, each of which may be a list with commas."""
+    if not (names := [name for item in given for name in item.replace(",", " ").split()]):
+        return []
+    from pydicom.datadict import dictionary_VR, keyword_dict
+
+    known = {keyword.lower(): keyword for keyword in keyword_dict if keyword}
+    for name in names:
+        if name.lower() not in known:
+            close = difflib.get_close_matches(name.lower(), known, 1)
+            hint = f"Did you mean {known[close[0]]}?" if close else "Use one such as PatientID."
+            raise UserError(f"{name} is not the keyword of a DICOM tag. {hint}")
+        if any(kind in dictionary_VR(known[name.lower()]) for kind in ("SQ", "OB", "OW", "UN")):
+            raise UserError(f"The DICOM tag {name} holds no text or number to copy.")
+    return [*dict.fromkeys(known[name.lower()] for name in names)]
+
+
+def copied_tags(path: Path, keywords: Sequence[str]) -> dict[str, str]:
+    """Empty where the file lacks a tag, or is no readable DICOM file."""
+    with suppress(Exception):  # pydicom raises many types on damaged files.
+        if keywords and is_dicom(path):
+            from kneeoa.imaging import header
+
+            film = header.open_dicom(path)
+            return {keyword: header.text(film, keyword) for keyword in keywords}
+    return dict.fromkeys(keywords, "")
 
 
 def _shows_page(path: Path) -> bool:

@@ -7,9 +7,11 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from kneeoa.imaging.preprocessing import TAIL, Preprocessing
 from kneeoa.imaging.sides import half_weights
+from kneeoa.models.answering import SOFTENING
 from kneeoa.models.bundle import Bundle, load_bundle
 from kneeoa.models.graphs import batch_graph
 from kneeoa.storage import shareable, write_bytes
@@ -46,12 +48,17 @@ class _After(nn.Module):
     def __init__(self, bundle: Bundle, task: Task):
         super().__init__()
         self.views, self.temperature = 1 + bundle.mirror, bundle.temperature
+        self.reader, self.places = bundle.reader, torch.arange(len(bundle.task.classes)).float()
         own = np.eye(len(bundle.task.classes))
         self.merge = torch.tensor(bundle.task.coarsen(own, task)).float()
 
     def forward(self, logits: Tensor) -> Tensor:
-        mean = logits.reshape(self.views, -1, logits.shape[1]).mean(0)
-        return torch.softmax(mean / self.temperature, 1) @ self.merge
+        mean = logits.reshape(self.views, -1, logits.shape[1]).mean(0) / self.temperature
+        if not self.reader:
+            return torch.softmax(mean, 1) @ self.merge
+        severity = torch.softmax(mean / SOFTENING, 1) @ self.places[:, None]
+        below = torch.sigmoid(self.reader.slope * (torch.tensor(self.reader.cuts) - severity))
+        return (F.pad(below, (0, 1), value=1) - F.pad(below, (1, 0))) @ self.merge
 
 
 def _whole_graph(bundle: Bundle, task: Task, how: Preprocessing) -> onnx.ModelProto:

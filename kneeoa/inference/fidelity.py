@@ -1,6 +1,7 @@
 """Making sure that a model folder computes what the trained network does."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,6 +17,12 @@ from kneeoa.models.network import Network
 @torch.no_grad()
 def _logits(network: Network, images: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.asarray(network.eval()(torch.from_numpy(images)))
+
+
+def witnessed(bundle: Bundle) -> Bundle:
+    """A bundle whose weights have been changed, with a witness for the new ones."""
+    logits = _logits(bundle.network, witness_input(bundle.architecture.shape))
+    return replace(bundle, witness=logits[0].tolist())
 
 
 def faithful_graph(network: Network, images: NDArray[np.float32]) -> bytes:

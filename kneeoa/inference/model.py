@@ -14,7 +14,6 @@ from kneeoa.imaging.preprocessing import Preprocessing
 from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.bundle import Bundle, complete
 from kneeoa.storage import SHIPPED
-from kneeoa.tasks import Task
 
 Precision = Literal["fp32", "bf16", "int8"]
 Forward = Callable[[NDArray[np.float32]], NDArray[np.float32]]
@@ -78,19 +77,14 @@ class Model:
 
     def __init__(self, bundle: Bundle, device: str = "auto", precision: Precision = "fp32"):
         self.bundle, self.preprocessing = bundle, Preprocessing(**bundle.preprocessing)
-        self.forward = _forward(bundle, device, precision)
+        self.device, self.forward = device, _forward(bundle, device, precision)
 
     def logits(self, squares: Iterable[NDArray[np.uint8]]) -> NDArray[np.float64]:
         """Uncalibrated logits (images, classes), averaged with the mirror image's if it has one."""
         views = 1 + self.bundle.mirror
-        results: list[NDArray[Any]] = [np.empty((0, len(self.bundle.task.classes)))]
+        results: list[NDArray[Any]] = [np.empty((0, self.bundle.architecture.classes))]
         for batch in batched(squares, BATCH // views, strict=False):
             images = np.stack([self.preprocessing.to_input(square) for square in batch])
             both = np.concatenate([images, images[..., ::-1]][:views])
             results.append(self.forward(both).reshape(views, len(batch), -1).mean(axis=0))
         return np.concatenate(results)
-
-    def calibrated(self, logits: NDArray[np.float64], task: Task) -> NDArray[np.float64]:
-        """Probabilities for the model's task or a coarser one."""
-        odds = np.exp((logits - logits.max(axis=1, keepdims=True)) / self.bundle.temperature)
-        return self.bundle.task.coarsen(odds / odds.sum(axis=1, keepdims=True), task)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from kneeoa.imaging.boxes import Box, resized
-from kneeoa.inference.grader import Grade, Grader
+from kneeoa.inference.finder import Grade
+from kneeoa.inference.grader import Grader
 from kneeoa.inference.heatmaps import grad_cam, overlay
 from kneeoa.outputs import collecting_folder, numbered
 from kneeoa.storage import write_bytes

@@ -7,7 +7,9 @@ from itertools import zip_longest
 from pathlib import Path
 
 from kneeoa.errors import UserError, listing
-from kneeoa.inference.grader import Grade, Grader, find_images
+from kneeoa.imaging.tags import copied_tags, tag_keywords
+from kneeoa.inference.finder import Grade, find_images
+from kneeoa.inference.grader import Grader
 from kneeoa.outputs import OutputFile, free_name
 from kneeoa.spreadsheet import Row, growing_csv
 from kneeoa.storage import checksum
@@ -23,12 +25,15 @@ class Tally:
     synthetic: bool
     images: int = 0
     knees: int = 0
+    flagged: int = 0
     skipped: int = 0
+    graded: set[Path] = field(default_factory=set)
     failures: list[Grade] = field(default_factory=list)
     grades: list[Grade] = field(default_factory=list)
 
 
-def _row(grade: Grade, classes: int) -> dict[str, object]:
+def grade_row(grade: Grade, classes: int, heatmap: str | None = None) -> dict[str, object]:
+    """A row of grades.csv."""
     values = [f"{p:.8g}" for p in grade.probabilities] or [""] * classes
     return {
         "path": grade.path,
@@ -39,6 +44,13 @@ def _row(grade: Grade, classes: int) -> dict[str, object]:
         "place": grade.place,
         "side": grade.side,
         **dict(zip_longest(_EDGES, grade.box)),
+        **({} if heatmap is None else {"heatmap": heatmap}),
+        "range_low": grade.range_low,
+        "range_high": grade.range_high,
+        "expected": grade.expected and round(grade.expected, 4),
+        "oa_probability": grade.oa_probability and float(f"{grade.oa_probability:.8g}"),
+        "review": grade.review,
+        "model": grade.model,
     }
 
 
@@ -66,11 +78,17 @@ def _grades_file(output: OutputFile, synthetic: bool) -> Iterator[Callable[[Row]
 
 
 def predict(
-    paths: Sequence[Path], load: Callable[[], Grader], out: Path, heatmaps: Path | None, keep: int
+    paths: Sequence[Path],
+    load: Callable[[], Grader],
+    out: Path,
+    heatmaps: Path | None,
+    keep: int,
+    tags: Sequence[str] = (),
 ) -> Tally:
     """Writes a row for every knee. The tally holds the grades if there are at most `keep` files."""
     if out.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise UserError(f"The grades are written as CSV. Use --out {out.with_suffix('.csv')}.")
+    keywords = tag_keywords(tags)
     output, files, pictures = OutputFile(out), find_images(paths), None
     if output.path.exists() and not any(file.exists() for file in files):
         raise UserError(f"These are missing, so {out} is left as it is:{listing(files)}")
@@ -89,12 +107,15 @@ def predict(
             if grade.skipped:
                 tally.skipped += 1
                 continue
-            row, graded = _row(grade, len(grader.task.classes)), grade.prediction is not None
+            graded, picture = grade.prediction is not None, None
             if pictures:
                 number = tally.knees + len(tally.failures) + 1
-                row["heatmap"] = pictures.save(number, grade) if graded else ""
-            write(row)
+                picture = pictures.save(number, grade) if graded else ""
+            row = grade_row(grade, len(grader.task.classes), picture)
+            write(row | copied_tags(grade.path, keywords))
             tally.knees += graded
+            tally.flagged += bool(grade.review)
+            tally.graded |= {grade.path} if graded else set()
             if not graded:
                 tally.failures.append(grade)
             elif len(files) <= keep:

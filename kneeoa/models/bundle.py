@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from kneeoa.errors import UserError
+from kneeoa.models.answering import Floats, Limits, Reader, severity, softmax
 from kneeoa.models.architecture import Architecture
 from kneeoa.models.seen import Seen
 from kneeoa.storage import (
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from kneeoa.models.network import Network
 
 # Version 1 has neither `mirror` nor `preprocessing.locate`: its models use neither.
-# Versions 1 and 2 have no `sha256`, `witness` or graph.
+# Versions 1 and 2 have no `sha256`, `witness`, `limits`, `reader` or graph.
 FORMAT_VERSION = 3
 SHIPPED_NAME, SHIPPED_MODEL = "kneeoa", SHIPPED / "grader"
 _CARD, WEIGHTS_FILE, _GRAPH = "model.json", "model.safetensors", "network.onnx"
@@ -71,6 +72,22 @@ class Bundle:
     folder: Path | None = None
     graph: bytes | None = None
     witness: list[float] | None = None
+    limits: Limits | None = None
+    reader: Reader | None = None
+    checksum: str = ""  # of the folder that it was loaded from
+
+    @property
+    def name(self) -> str:
+        """Its folder's or run's name, and a checksum that changes with any of its answers."""
+        folder = (
+            Path(SHIPPED_NAME) if self.folder in (None, SHIPPED_MODEL) else self.folder.resolve()
+        )
+        return f"{(folder.parent if folder.name == 'model' else folder).name}@{self.checksum[:8]}"
+
+    def calibrated(self, logits: Floats) -> Floats:
+        """The probabilities of its own classes."""
+        logits = logits / self.temperature
+        return self.reader.probabilities(severity(logits)) if self.reader else softmax(logits)
 
     @cached_property
     def network(self) -> Network:
@@ -132,6 +149,8 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "preprocessing": bundle.preprocessing,
         "mirror": bundle.mirror,
         "temperature": bundle.temperature,
+        "limits": bundle.limits and asdict(bundle.limits),
+        "reader": bundle.reader and asdict(bundle.reader),
         "initial_weights": bundle.initial_weights,
         "witness": bundle.witness,
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
@@ -175,4 +194,9 @@ def load_bundle(path: Path) -> Bundle:
             folder,
             (folder / _GRAPH).read_bytes() if _GRAPH in checksums else None,
             card.get("witness"),
+            Limits(**card["limits"]) if card.get("limits") else None,
+            Reader(**card["reader"]) if card.get("reader") else None,
+            hashlib.sha256(
+                repr([card, checksums or checksum(folder / WEIGHTS_FILE)]).encode()
+            ).hexdigest(),
         )

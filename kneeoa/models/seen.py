@@ -1,5 +1,6 @@
 """The images that a model has learned from, in a form from which none can be rebuilt."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +20,12 @@ class Seen:
 
     fingerprints: frozenset[str] = frozenset()
     sketches: frozenset[bytes] = frozenset()
+
+    @classmethod
+    def of(cls, fingerprints: Iterable[str], views: Iterable[NDArray[Any]]) -> Self:
+        """What a model keeps of pictures with these fingerprints and views."""
+        sketches = (row.tobytes() for own in views for row in own["sketch"])
+        return cls(frozenset(fingerprints), frozenset(sketches))
 
     def __bool__(self) -> bool:
         return bool(self.fingerprints)

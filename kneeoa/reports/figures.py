@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torchmetrics.functional import classification as tm
 
+from kneeoa.evaluation.clinical import referral_curve
 from kneeoa.evaluation.results import Scored
 from kneeoa.inference.calibration import BINS, confidence_bins
 from kneeoa.storage import write_bytes
@@ -101,6 +102,16 @@ def reliability(scored: Scored) -> Axes:
     axes.scatter(x, y, sizes, _COLOURS[0], label="model (area grows with images)")
     axes.set(xlim=(0, 1.04), ylim=(-0.04, 1.04))
     return _legend(axes, loc="upper left")
+
+
+def referral(scored: Scored) -> Axes:
+    axes = _axes("Share sent to review", "Accuracy of the rest")
+    curve = referral_curve(scored.labels, scored.probabilities)
+    sent = 1 - np.arange(1, len(curve) + 1) / len(curve)
+    axes.plot(sent[sent <= 0.8], curve[sent <= 0.8], label="riskiest first")
+    if np.isfinite(flagged := scored.sure[:, 2].mean()):
+        axes.axvline(flagged, label=f"flagged: {flagged:.0%}", **_GUIDE)
+    return _legend(axes, loc="lower right")
 
 
 def _column(history: History, name: str) -> list[float]:

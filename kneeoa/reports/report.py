@@ -1,57 +1,26 @@
-"""report.html and figures/: aggregates only, so both are safe to send on."""
+"""report.html, figures/ and tables/: aggregates only, so all are safe to send on."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kneeoa.data.counts import count_table
 from kneeoa.evaluation.intervals import RESAMPLES
 from kneeoa.evaluation.results import Scored
 from kneeoa.evaluation.subgroups import MIN_PATIENTS
 from kneeoa.reports import figures
 from kneeoa.reports.pages import write_page
-from kneeoa.reports.scores import metric_table, scored_splits, shown, stress_table
+from kneeoa.reports.scores import scored_splits, shown, stress_table
+from kneeoa.reports.tables import BY_GROUP, report_tables, write_table
 from kneeoa.storage import shareable
 
-Table = tuple[list[str], list[list[Any]]]
-_BY_CLASS = {"recall": "sensitivity", "specificity": "specificity", "precision": "precision"}
-_BY_CLASS |= {"f1": "F1"}
-_BY_GROUP = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "qwk": "QWK"}
-_BY_GROUP |= {"mae": "MAE"}
 
-
-def _count(own: dict[str, Any]) -> str:
-    refused = own.get("turned_away")
-    return f"{own['n']} ({refused} turned away)" if refused else str(own["n"])
-
-
-def _table(what: str, groups: dict[str, Any], columns: dict[str, str]) -> Table:
-    rows = [
-        [name, _count(own), *(shown(own[key], own["intervals"][key]) for key in columns)]
-        if own
-        else [name, 0, *["absent"] * len(columns)]
-        for name, own in groups.items()
-    ]
-    return [what, "images", *columns.values()], rows
-
-
-def _tables(parts: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
-    """The scores of all `parts`, and the details of the last."""
+def _section(parts: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
     own = [*parts.values()][-1]
-    readers = [
-        [k, v["n"], shown(v["qwk"], v["interval"])] for k, v in own.get("readers", {}).items()
-    ]
     return {
         "data": data,
-        "counts": count_table(data),
-        "scores": metric_table(parts),
+        "tables": report_tables(parts, data),
         "weighted": ", ".join(f"{name} {shown(value)}" for name, value in own["weighted"].items()),
-        "classes": _table("class", own["per_class"], _BY_CLASS),
-        "subgroups": [
-            (name, _table(name, found["levels"], _BY_GROUP), found)
-            for name, found in own.get("subgroups", {}).items()
-        ],
-        "readers": (["agreement of", "images", "QWK"], readers),
+        "subgroups": own.get("subgroups", {}),
     }
 
 
@@ -70,6 +39,7 @@ def write_report(
         "roc": figures.curves(scored, roc=True),
         "precision-recall": figures.curves(scored, roc=False),
         "reliability": figures.reliability(scored),
+        "referral": figures.referral(scored),
     }
     for number, other in enumerate(external.values(), 1):  # A set's name may not suit a file.
         matrix = figures.confusion(other["confusion_matrix"], scored.task.names)
@@ -81,15 +51,23 @@ def write_report(
         drawn["epoch-cuts"] = figures.cuts(history)
         if any(row["patience"] is not None for row in history):
             drawn["patience"] = figures.patience(history)
+    main = _section(parts, metrics["data"])
+    others = {name: _section({name: found}, found["data"]) for name, found in external.items()}
+    tables = main["tables"] | {"methods": (["item", "method"], methods)}
+    tables |= {"steadiness": stress_table(metrics.get("stress", {}))}
+    for number, other in enumerate(others.values(), 1):
+        tables |= {f"external-{number}-{name}": table for name, table in other["tables"].items()}
+    for name, table in tables.items():
+        write_table(folder / "tables" / f"{name}.csv", table, metrics["synthetic"])
     write_page(
         folder / "report.html",
         metrics=metrics,
         synthetic=metrics["synthetic"],
         split={"train": "training", "val": "validation"}.get(split, split),
-        headline={_BY_GROUP[key]: shown(own[key], own["intervals"][key]) for key in _BY_GROUP},
-        main=_tables(parts, metrics["data"]),
-        external={name: _tables({name: found}, found["data"]) for name, found in external.items()},
-        stress="stress" in metrics and stress_table(metrics["stress"]),
+        headline={BY_GROUP[key]: shown(own[key], own["intervals"][key]) for key in BY_GROUP},
+        main=main,
+        external=others,
+        stress=tables["steadiness"],
         pictures={
             name: figures.save(axes, folder / "figures" / name, metrics["synthetic"])
             for name, axes in drawn.items()

@@ -41,6 +41,14 @@ def stress_table(stress: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     return ["change", "knees", "changed", "refused"], rows
 
 
+def adaptation_table(report: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [HEADLINE[name], *(shown(*found) for found in own.values())]
+        for name, own in report["scores"].items()
+    ]
+    return ["metric", "before", "adapted", "change"], rows
+
+
 def print_metrics(metrics: dict[str, Any]) -> None:
     mark = ", synthetic data" if metrics["synthetic"] else ""
     title = f"Task {metrics['task']}{mark} [95% intervals]"

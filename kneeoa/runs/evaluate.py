@@ -48,6 +48,7 @@ def _write(folder: Path, metrics: dict[str, Any], found: Scoring, grader: Grader
             f"Model {number}",
             f"{bundle.architecture.backbone} for task {bundle.task.name}, from "
             f"{bundle.initial_weights}; temperature {bundle.temperature:.3f}"
+            + "; adapted to a site's labels" * bool(bundle.reader)
             + "; averaged with the mirror image" * bundle.mirror
             + "; knees framed by the locator" * grader.locates,
         )

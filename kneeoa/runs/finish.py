@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from kneeoa.data.counts import describe_data
+from kneeoa.data.counts import NOT_TRAINED_ON, describe_data
 from kneeoa.errors import UserError
 from kneeoa.evaluation.results import Scored, write_predictions
 from kneeoa.evaluation.subgroups import breakdown
 from kneeoa.inference.calibration import fit_temperature
+from kneeoa.inference.certainty import assess, fit_limits
 from kneeoa.inference.fidelity import faithful_model
 from kneeoa.inference.model import Model
 from kneeoa.models.bundle import Bundle, save_bundle
@@ -52,8 +53,8 @@ def _model(job: Job, weights: dict[str, Any], folder: RunFolder, record: dict[st
 
 
 def _score(job: Job, model: Model, splits: tuple[str, ...]) -> dict[str, Scored]:
-    """Validation comes first, and sets the model's temperature."""
-    dataset, task, parts = job.data.own, job.settings.task, {}
+    """Validation comes first, and sets the model's temperature and its limits."""
+    dataset, task, bundle, parts = job.data.own, job.settings.task, model.bundle, {}
     for split in splits:
         if not (found := dataset.gradable(split)):
             continue
@@ -61,10 +62,15 @@ def _score(job: Job, model: Model, splits: tuple[str, ...]) -> dict[str, Scored]
         logits = model.logits(progress(f"Scoring {split}", len(found), squares))
         if split == "val":
             labels = np.array([task.label(dataset.records[index].grade) for index in found])
-            model.bundle.temperature = fit_temperature(labels, logits)
-        answers = np.full((len(dataset.records), len(task.classes)), np.nan)
-        answers[found] = model.calibrated(logits, task)
-        parts[split] = Scored(task, dataset.records, answers).select(dataset.indices(split))
+            bundle.temperature = fit_temperature(labels, logits)
+            bundle.limits = fit_limits(labels, bundle.calibrated(logits))
+        answers, sureness = (
+            np.full((len(dataset.records), n), np.nan) for n in (len(task.classes), 3)
+        )
+        answers[found], sure = assess([(bundle, bundle.calibrated(logits))], task)
+        sureness[found] = np.c_[sure.low, sure.high, sure.doubt > 1]
+        scored = Scored(task, dataset.records, answers, sureness)
+        parts[split] = scored.select(dataset.indices(split))
     return parts
 
 
@@ -112,7 +118,7 @@ def finish(job: Job, folder: RunFolder, diverged: str) -> dict[str, Any]:
     external = {} if diverged else _score_external(job, folder, metrics)
     write_predictions(folder.path, parts | external, settings.synthetic)
     if missed := len(dataset.indices("train")) - len(dataset.gradable("train")):
-        metrics["data"]["left_out"]["no knee found in a training image"] = missed
+        metrics["data"]["left_out"][NOT_TRAINED_ON] = missed
     if settings.test and dataset.indices("test") and not dataset.gradable("test"):
         metrics["notices"].append("No knee was found in any test image, so there is no test score.")
     if caveat := record["separation_caveat"]:

@@ -1,6 +1,6 @@
 """Grading labelled data that the models have not seen."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -17,7 +17,9 @@ from kneeoa.data.options import SourceOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.errors import UserError, listing
 from kneeoa.evaluation.results import Scored
-from kneeoa.inference.grader import Grade, Grader
+from kneeoa.imaging.films import Film
+from kneeoa.inference.finder import Grade, Watcher
+from kneeoa.inference.grader import Grader
 from kneeoa.models.seen import Seen
 from kneeoa.runs.overlap import Memory, require_unseen
 from kneeoa.terminal import log, progress
@@ -49,49 +51,80 @@ def _select(collection: Collection, split: str | None) -> list[Record]:
     return chosen
 
 
-def _grade_files(
-    records: Sequence[Record], grader: Grader, seen: Seen
-) -> tuple[dict[Path, list[Grade]], list[Record]]:
-    """The knees of each file, and the records in `seen`. Refuses files that cannot be read."""
+@dataclass(frozen=True)
+class Labelled:
+    """`grades` are the records'; `knees` also has those that no label is for.
+
+    `known` are the records whose images were seen before.
+    """
+
+    grades: list[Grade]
+    knees: list[Grade]
+    known: list[Record]
+    notices: list[str]
+
+
+def _labelled_knee(record: Record, knees: list[Grade]) -> Grade:
+    """The knee that a label is for: its side's, or the worse of two."""
+    if not knees[0].box:
+        return knees[0]
+    if not (own := [knees[index] for index in labelled_knees(record, [k.located for k in knees])]):
+        return Grade(record.path, "one knee found: it may not be the labelled one")
+    # Of two with the same class, the one that leans higher.
+    return max(
+        own,
+        key=lambda k: (
+            -1 if k.prediction is None else k.prediction,
+            sum(i * p for i, p in enumerate(k.probabilities)),
+        ),
+    )
+
+
+def grade_labelled(
+    records: Sequence[Record], grader: Grader, seen: Seen, watch: Watcher = lambda _: None
+) -> Labelled:
+    """Refuses files that cannot be read, and labels that cannot be matched to a knee."""
+    if not grader.locates:
+        require_one_knee_a_file(records)
     files, knees = [*dict.fromkeys(record.path for record in records)], defaultdict(list)
     memory, known = Memory(seen), dict[Path, bool]()
+
+    def look(film: Film) -> None:
+        known[film.path] = memory.knows_film(film)
+        watch(film)
+
     with progress("Scoring", len(files)) as bar:
-        for grade in grader.stream(files, lambda f: known.update({f.path: memory.knows_film(f)})):
+        for grade in grader.stream(files, look):
             bar.update(grade.path not in knees)
             knees[grade.path].append(grade)
     problems = ["" if r.path in known else knees[r.path][0].status for r in records]
     if (broken := broken_files(records, problems)).items:
         raise UserError(broken.text(None))
-    return knees, [record for record in records if known[record.path]]
-
-
-def _labelled_knee(record: Record, knees: list[Grade]) -> Grade:
-    """The knee that a label is for: its side's, or the worse of two."""
-    if not knees[0].probabilities:
-        return knees[0]
-    if not (own := [knees[index] for index in labelled_knees(record, [k.located for k in knees])]):
-        return Grade(record.path, f"one knee found, which may not be side {record.side}")
-    # Of two with the same class, the one that leans higher.
-    return max(own, key=lambda k: (k.prediction, sum(i * p for i, p in enumerate(k.probabilities))))
+    every, notices = [knee for own in knees.values() for knee in own], []
+    # As in training, a label is matched to the knees that were found.
+    halved = [path for path, own in knees.items() if own[0].place and not all(k.box for k in own)]
+    knees |= {path: [knee for knee in knees[path] if knee.box] for path in halved}
+    require_places(of_two := [record for record in records if len(knees[record.path]) == 2])
+    if shared := sum(not record.place for record in of_two):
+        notices.append(f"{shared} images show two knees under one label: the worse grade counts.")
+    if halved:
+        notices.append(f"{len(halved)} images may show a second knee that was not recognised.")
+    if swayed := sum(record.saw_model for record in records):
+        notices.append(
+            f"{swayed} labels were given after seeing a model's grade, which flatters it."
+        )
+    grades = [_labelled_knee(record, knees[record.path]) for record in records]
+    return Labelled(grades, every, [record for record in records if known[record.path]], notices)
 
 
 def score_collection(
     collection: Collection, grader: Grader, split: str | None, options: SourceOptions
 ) -> Scoring:
     """Refuses, as a test, what a model has learned from."""
-    task = grader.task
     records, bundles = _select(collection, split), [model.bundle for model in grader.models]
-    if not grader.locates:
-        require_one_knee_a_file(records)
     is_test = split not in ("train", "val")
     seen = reduce(or_, (bundle.seen for bundle in bundles)) if is_test else Seen()
-    knees, known = _grade_files(records, grader, seen)
-    every = [knee for own in knees.values() for knee in own]
-    # As in training, a label is matched to the knees that were found.
-    halved = [path for path, own in knees.items() if own[0].place and not all(k.box for k in own)]
-    knees |= {path: [knee for knee in knees[path] if knee.box] for path in halved}
-    of_two = [record for record in records if len(knees[record.path]) == 2]
-    require_places(of_two)
+    found = grade_labelled(records, grader, seen)
     data, notices = describe_data(replace(collection, records=records)), []
     if split and not is_test:
         notices.append(
@@ -100,23 +133,24 @@ def score_collection(
         data["patient_separation"] = "not checked"
     else:
         folders = [bundle.folder for bundle in bundles if bundle.folder]
-        caveat = require_unseen(records, known, folders, options.other_patients)
+        caveat = require_unseen(records, found.known, folders, options.other_patients)
         split = "test"
         if caveat and data["patient_separation"].startswith("verified"):
             data["patient_separation"] = caveat
-    if shared := sum(not record.place for record in of_two):
-        notices.append(f"{shared} images show two knees under one label: the worse grade counts.")
+    notices += found.notices
     if unsplit := sum(not r.split for r in collection.records) * all(r.split for r in records):
         notices.append(f"{unsplit} images are in no split, and were not scored.")
-    if halved:
-        notices.append(f"{len(halved)} images may show a second knee that was not recognised.")
 
-    grades = [_labelled_knee(record, knees[record.path]) for record in records]
-    refused = [f"{grade.path}: {grade.status}" for grade in grades if not grade.probabilities]
+    refused = [grade for grade in found.grades if not grade.probabilities]
+    reasons = [f"{grade.path}: {grade.status}" for grade in refused]
     if len(refused) == len(records):
-        raise UserError(f"Every image was turned away:{listing(refused, 5)}")
+        raise UserError(f"Every image was turned away:{listing(reasons, 5)}")
     if refused:
-        log.info(f"Turned away:{listing(refused)}")
-    unknown = (np.nan,) * len(task.classes)
-    scored = Scored(task, records, np.array([grade.probabilities or unknown for grade in grades]))
-    return Scoring(split, scored, grades, every, data, notices)
+        log.info(f"Turned away:{listing(reasons)}")
+    data["unscored"] = len(collection.records) - len(records)
+    data["turned_away"] = dict(Counter(grade.status.partition(":")[0] for grade in refused))
+    unknown = (np.nan,) * len(grader.task.classes)
+    probabilities = np.array([grade.probabilities or unknown for grade in found.grades])
+    sureness = np.array([(g.range_low, g.range_high, g.review) for g in found.grades], float)
+    scored = Scored(grader.task, records, probabilities, sureness)
+    return Scoring(split, scored, found.grades, found.knees, data, notices)

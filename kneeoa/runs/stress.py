@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from kneeoa.imaging.handling import CHANGES, MIRROR
-from kneeoa.inference.grader import Grade, Grader
+from kneeoa.inference.finder import Grade
+from kneeoa.inference.grader import Grader
 from kneeoa.terminal import progress
 
 Predictions = dict[Path, list[int | None]]

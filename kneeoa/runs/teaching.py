@@ -16,6 +16,8 @@ def require_teachable(teachers: dict[str, Bundle], task: Task, how: Preprocessin
     for name, teacher in teachers.items():
         if teacher.graph:
             raise UserError(f"The teacher {name} is stored as a graph. Only timm's networks teach.")
+        if teacher.reader:
+            raise UserError(f"The teacher {name} is adapted. Name the model that it came from.")
         if teacher.task.classes != task.classes:
             raise UserError(f"The teacher {name} has task {teacher.task.name}, not {task.name}.")
         theirs = np.divide(teacher.preprocessing["rows"], teacher.preprocessing["size"])

@@ -7,8 +7,6 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
 from kneeoa.evaluation.paired import Differences, differences
 from kneeoa.evaluation.results import Scored, read_predictions
 from kneeoa.runs.stored import Run
@@ -84,12 +82,10 @@ class Variant:
 
     def pooled(self, split: str) -> list[Scored]:
         """For each complete seed, the predictions of its folds as one set."""
-        result = []
-        for runs in self._seeds:
-            parts = [read_predictions(run.path, self.task)[split] for run in runs]
-            records = [record for part in parts for record in part.records]
-            result.append(Scored(self.task, records, np.vstack([p.probabilities for p in parts])))
-        return result
+        return [
+            Scored.joined([read_predictions(run.path, self.task)[split] for run in runs])
+            for runs in self._seeds
+        ]
 
     def held_out(self) -> str | None:
         """The split that the folds of a complete cross-validation cover once, if this is one."""

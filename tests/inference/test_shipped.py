@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from surgery import drawn
 
 from kneeoa import Grader
+from kneeoa.data.pixel_cache import Pixels
+from kneeoa.data.sources import read_source
+from kneeoa.imaging.boxes import Box
 from kneeoa.inference.model import Model
 from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle, witness_input
-from kneeoa.spreadsheet import read_csv
+from kneeoa.spreadsheet import read_csv, write_csv
 from kneeoa.storage import SHIPPED
 from kneeoa.tasks import load_task
 from tests.support import film, knee, kneeoa, metrics, train, write_dicom
@@ -21,6 +25,11 @@ from tests.support import film, knee, kneeoa, metrics, train, write_dicom
 @pytest.fixture(scope="module")
 def grader():
     return Grader(device="cpu")
+
+
+def beside_a_part(pixels):
+    """A film whose left edge cuts through the other knee."""
+    return film(knee(5), pixels)[0][:, 128:].copy()
 
 
 def test_the_package_is_small_and_holds_no_pickle_or_path():
@@ -110,17 +119,15 @@ def test_a_side_is_named_only_where_the_file_does(count, tags, sides, grader, tm
 @pytest.mark.parametrize(
     ("other", "tags", "rows"),
     [
-        ("noise", {}, [("left", "R", "no knee"), ("right", "L", "ok")]),
-        ("marker", {"ImageLaterality": "B"}, [("left", "R", "no knee"), ("right", "L", "ok")]),
-        ("marker", {}, [("", "", "ok")]),
-        ("noise", {"ImageLaterality": "L"}, [("", "L", "ok")]),
+        ("part", {}, [("left", "R", "no knee"), ("right", "L", "ok")]),
+        ("noise", {"ImageLaterality": "B"}, [("left", "R", "no knee"), ("right", "L", "ok")]),
+        ("noise", {}, [("", "", "ok")]),
+        ("part", {"ImageLaterality": "L"}, [("", "L", "ok")]),
     ],
 )
 def test_a_missed_second_knee_gets_a_row(other, tags, rows, tmp_path):
-    patch = np.random.default_rng(0).integers(256, size=(20, 20), dtype=np.uint8)
-    if other == "marker":
-        patch[:], patch[8:12, 8:12] = 12, 255
-    picture = film(patch, knee())[0]
+    noise = np.random.default_rng(0).integers(256, size=(20, 20), dtype=np.uint8)
+    picture = film(noise, knee())[0] if other == "noise" else beside_a_part(knee())
     path = write_dicom(tmp_path / "film.dcm", picture, PatientOrientation=["L", "F"], **tags)
     assert kneeoa("predict", path, "--out", tmp_path / "g.csv") == len(rows) - 1
     found = read_csv(tmp_path / "g.csv")
@@ -128,14 +135,36 @@ def test_a_missed_second_knee_gets_a_row(other, tags, rows, tmp_path):
 
 
 def test_evaluate_says_that_a_second_knee_may_have_been_missed(tmp_path):
-    patch = np.random.default_rng(0).integers(256, size=(20, 20), dtype=np.uint8)
-    for grade, pixels in ((0, knee(0, 0)), (4, film(patch, knee(1, 4))[0])):
+    for grade, pixels in ((0, knee(0, 0)), (4, beside_a_part(knee(1, 4)))):
         (tmp_path / f"data/{grade}").mkdir(parents=True)
         Image.fromarray(pixels).save(tmp_path / f"data/{grade}/{grade}.png")
     assert kneeoa("evaluate", tmp_path / "data", "--out", tmp_path / "out") == 0
     found = metrics(tmp_path / "out")
     assert found["notices"] == ["1 images may show a second knee that was not recognised."]
     assert found["test"]["turned_away"] == 0
+
+
+def test_a_replaced_knee_gets_no_grade_and_screws_do_not_matter(grader, tmp_path):
+    def operated(what, seed):
+        image = np.float32(knee(seed) / 255)
+        return np.uint8(255 * drawn(what, image, Box.of(image), np.random.default_rng(seed)))
+
+    for seed in range(4):
+        picture = film(operated("prosthesis", seed), operated("fixation", seed + 9))[0]
+        Image.fromarray(picture).save(tmp_path / f"{seed}.png")
+    assert [grade.status.split(":")[0] for grade in grader.grade(tmp_path)] == [
+        "prosthesis",
+        "ok",
+    ] * 4
+
+    rows = [
+        {"path": "0.png", "KL": n, "place": place} for n, place in enumerate(["left", "right"], 2)
+    ]
+    write_csv(tmp_path / "labels.csv", rows)
+    assert kneeoa("evaluate", tmp_path / "labels.csv", "--out", tmp_path / "out") == 0
+    assert metrics(tmp_path / "out")["data"]["turned_away"] == {"prosthesis": 1}
+    records = read_source(tmp_path / "labels.csv").records
+    assert Pixels(tmp_path, records, grader.models[0].preprocessing).knees == [0, 2]
 
 
 def test_a_row_and_a_picture_for_each_knee(tmp_path):

@@ -78,7 +78,7 @@ def test_edited_results_stay(run, knees, tmp_path):
 def test_the_report_is_self_contained_and_its_figures_are_files(run):
     page = (run / "report.html").read_text()
     assert {link[:15] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image/png;"}
-    assert len(list(run.glob("figures/*.pdf"))) == page.count("<img") == 8
+    assert len(list(run.glob("figures/*.pdf"))) == page.count("<img") == 9
     assert f"{metrics(run)['test']['qwk']:.3f}" in page
     assert (run / "cases.html").read_text().count('alt="heatmap"') > 5
 

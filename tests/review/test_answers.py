@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+from kneeoa.errors import UserError
+from kneeoa.inference.finder import Grade
+from kneeoa.review.answers import Answer, Answers, can_be_listed
+from kneeoa.spreadsheet import read_csv
+
+
+def test_a_table_that_a_spreadsheet_has_saved_goes_on(tmp_path):
+    text = "path;place;side;KL;saw_model;reader;note\r\n./é.png;;;2,0;no;AB;très, net\r\n;;;;;;\r\n"
+    (path := tmp_path / "labels.csv").write_bytes(text.encode("utf-16"))
+    answers = Answers(path, "ab")
+    assert answers.given() == {(tmp_path / "é.png", ""): Answer("2", False)}
+    answers.give(Grade(tmp_path / "b.png", "ok"), "3", "", shown=True)
+    found = [(row["path"], row["KL"], row["saw_model"], row["note"]) for row in read_csv(path)]
+    assert found == [("./é.png", "2,0", "no", "très, net"), ("./b.png", "3", "yes", "")]
+    with pytest.raises(UserError, match="begun by AB"):
+        Answers(path)
+
+
+def test_two_readers_who_begin_at_once_keep_apart(tmp_path):
+    knee, path = Grade(tmp_path / "a.png", "ok"), tmp_path / "labels.csv"
+    first, second = Answers(path, "A"), Answers(path, "B")
+    first.give(knee, "1", "", False), second.give(knee, "2", "", False)
+    first.give(knee, "", "1", False), second.give(knee, "3", "2", False)
+    first.give(knee, "4", "", False)
+    assert [(row["KL"], row["KL_by_B"]) for row in read_csv(path)] == [("4", "3")]
+
+
+def test_an_answer_that_cannot_be_written_is_not_taken_for_given(tmp_path, monkeypatch):
+    answers = Answers(tmp_path / "labels.csv")
+
+    def full(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        answers.give(Grade(tmp_path / "a.png", "ok"), "1", "", False)
+    assert answers.given() == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "listable"),
+    [("-a, b.png", True), ("e\u0301.png", True), ("a\\b.png", False), ("\udce9.png", False)],
+)
+def test_names_that_a_table_can_hold(name, listable, tmp_path):
+    (tmp_path / name).touch()
+    assert can_be_listed(tmp_path / name) == listable
