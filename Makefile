@@ -20,10 +20,11 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/.installed ## Needs KNEEOA_DATA, the kneeKL224 folder; see docs/measurements.md
+bench: .venv/.installed-dev ## Needs KNEEOA_DATA, the kneeKL224 folder; see docs/measurements.md
 	$(BIN)/python scripts/bench.py
 	$(BIN)/python scripts/waits.py
 	$(BIN)/python scripts/bench_predict.py
+	$(BIN)/python scripts/time_review.py
 
 reproduce: .venv/.installed ## Needs KNEEOA_DATA too; see docs/results.md
 	$(BIN)/pip install --quiet --editable '.[reproduce]'

@@ -1,4 +1,4 @@
-"""The model card's figures: results/shipped.csv and steadiness.csv, from `kneeoa evaluate`."""
+"""The model card's shipped.csv, clinical.csv and steadiness.csv, from `kneeoa evaluate`."""
 
 import argparse
 import os
@@ -16,14 +16,16 @@ from composites import bilateral
 
 from kneeoa import cli
 from kneeoa.data.sources import read_source
+from kneeoa.evaluation.clinical import CLINICAL
 from kneeoa.evaluation.results import Scored, read_predictions
 from kneeoa.imaging.images import read_image
-from kneeoa.reports.scores import stress_table
+from kneeoa.reports.scores import shown, stress_table
 from kneeoa.runs.evaluate import evaluate
 from kneeoa.spreadsheet import write_csv
 from kneeoa.tasks import load_task
 
 GROUPS = ("validation", "steadiness", "composites", "hospital", "fine-tuning", "test")
+CLINICAL_CASES = {"5class": "test split", "digital-knee-sample": "digital-knee-sample"}
 
 
 def _write_films(data: Path, folder: Path) -> Path:
@@ -127,6 +129,12 @@ def main() -> None:
             )
             row["confusion_matrix"] = str(found["confusion_matrix"])
             tables.record(tables.RESULTS / "shipped.csv", [row], "group", "case")
+            if column := CLINICAL_CASES.get(case):
+                rows = [
+                    {"data": column, "metric": CLINICAL[name], "value": shown(*own)}
+                    for name, own in found["clinical"].items()
+                ]
+                tables.record(tables.RESULTS / "clinical.csv", rows, "data", "metric")
 
 
 if __name__ == "__main__":

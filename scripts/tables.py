@@ -100,6 +100,7 @@ class Tables:
         return [
             {"step": row["step"]}
             | _compared(row, "default")
+            | {"QWK, kept alike": f"{float(row['qwk_kept_alike']):.3f}"}
             | {"default's share": f"{base[row['step']] / float(row['examples']):.2f}"}
             for row in rows
         ]
@@ -112,6 +113,12 @@ class Tables:
             for row in self.read("shipped")
             if row["group"] == group
         ]
+
+    def clinical(self) -> list[Row]:
+        rows: dict[str, Row] = {}
+        for row in self.read("clinical"):
+            rows.setdefault(row["metric"], {"": row["metric"]})[row["data"]] = row["value"]
+        return [*rows.values()]
 
     def columns(self, name: str, *columns: str) -> list[Row]:
         return [{c.replace("_", " "): row[c] for c in columns} for row in self.read(name)]
