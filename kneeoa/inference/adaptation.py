@@ -21,7 +21,7 @@ Ints = NDArray[np.int64]
 # and a stretch of the scale. The reader's noise has a variance of 1.
 _BY_FEATURES, _SHIFT, _STRETCH = 2.0, 4.0, 0.5
 # Prior precisions of the log of the slope, of the first cut, and of the log of each gap.
-_STIFFNESS, _USUAL_GAP, _FOLDS = (4.0, 1.0, 10.0), 0.9, 10
+_STIFFNESS, _USUAL_GAP, _FOLDS = (4.0, 1.0, 30.0), 0.8, 10
 
 
 @dataclass(frozen=True)

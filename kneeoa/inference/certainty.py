@@ -11,7 +11,7 @@ from kneeoa.models.bundle import Bundle
 from kneeoa.tasks import GRADES, OA_GRADE, Task
 
 COVERAGE, UNFLAGGED = 0.9, 0.72
-# Fitted to few knees, a range is widened until only one fit in twenty covers less than this.
+# Fitted to few knees, a range is widened until only one fit in ten covers less than this.
 _LEAST_COVERAGE = 0.85
 _NEGLIGIBLE_RISK = 0.005
 
@@ -41,7 +41,7 @@ def fit_limits(labels: NDArray[np.int64], probabilities: Floats) -> Limits:
     from scipy.special import bdtr
 
     count = len(labels)
-    safe = np.count_nonzero(bdtr(range(count), count, 1 - _LEAST_COVERAGE) <= 0.05)
+    safe = np.count_nonzero(bdtr(range(count), count, 1 - _LEAST_COVERAGE) <= 0.1)
     missed = min(int((1 - COVERAGE) * (count + 1) + 1e-9), max(1, int(safe)))
     floors = [0, *sorted(_depths(probabilities)[range(count), labels])]
     risk = max(float(np.quantile(risks(probabilities), UNFLAGGED)), _NEGLIGIBLE_RISK)

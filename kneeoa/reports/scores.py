@@ -33,6 +33,13 @@ def metric_table(parts: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     return [*header, f"always {last['class']}"], rows
 
 
+def reader_table(readers: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [name, str(own["n"]), shown(own["qwk"], own["interval"])] for name, own in readers.items()
+    ]
+    return ["agreement of", "images", "QWK"], rows
+
+
 def stress_table(stress: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     rows = [
         [name, str(own["n"]), f"{own['changed'] / own['n']:.1%}", str(own["lost"])]
@@ -53,6 +60,8 @@ def print_metrics(metrics: dict[str, Any]) -> None:
     mark = ", synthetic data" if metrics["synthetic"] else ""
     title = f"Task {metrics['task']}{mark} [95% intervals]"
     print_table(title, *metric_table(scored_splits(metrics)))
+    if readers := [*scored_splits(metrics).values()][-1].get("readers"):
+        print_table("Readers", *reader_table(readers))
     if "stress" in metrics:
         print_table("Steadiness", *stress_table(metrics["stress"]))
     for name, own in metrics.get("external", {}).items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from kneeoa.data.counts import NOT_TRAINED_ON, count_table
 from kneeoa.evaluation.clinical import CLINICAL
-from kneeoa.reports.scores import metric_table, shown
+from kneeoa.reports.scores import metric_table, reader_table, shown
 from kneeoa.spreadsheet import write_csv
 from kneeoa.storage import shareable
 
@@ -70,9 +70,6 @@ def _clinical(own: dict[str, Any]) -> dict[str, Table]:
 def report_tables(parts: dict[str, Any], data: dict[str, Any]) -> dict[str, Table]:
     """The scores of all `parts`, and the details of the last. A key can name a file."""
     own = [*parts.values()][-1]
-    readers = [
-        [k, v["n"], shown(v["qwk"], v["interval"])] for k, v in own.get("readers", {}).items()
-    ]
     names = [*own["per_class"]]
     confusion = [[name, *row] for name, row in zip(names, own["confusion_matrix"], strict=True)]
     return {
@@ -82,7 +79,7 @@ def report_tables(parts: dict[str, Any], data: dict[str, Any]) -> dict[str, Tabl
         "classes": _by_group("class", own["per_class"], _BY_CLASS),
         "confusion": (["label", *(f"predicted {name}" for name in names)], confusion),
         **_clinical(own),
-        "readers": (["agreement of", "images", "QWK"], readers),
+        "readers": reader_table(own.get("readers", {})),
         **{
             f"subgroups-{number}": _by_group(name, found["levels"], BY_GROUP)
             for number, (name, found) in enumerate(own.get("subgroups", {}).items(), 1)

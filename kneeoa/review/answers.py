@@ -5,6 +5,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,6 +66,7 @@ class Answers:
         self._stamp: object = "unread"
         self._rows: dict[Key, dict[str, str]] = {}
         self._blinded: dict[Key, str] = {}
+        self._own: dict[Key, dict[str, str]] = {}
         with self._file_lock:
             self._refresh()
 
@@ -95,7 +97,9 @@ class Answers:
         """Takes in what another reader or a spreadsheet has saved."""
         if (stamp := self._now()) == self._stamp:
             return
-        rows = self._read()
+        found = self._read()
+        # A spreadsheet that was open meanwhile saves the table without the newest rows.
+        rows = found | {key: row for key, row in self._own.items() if key not in found}
         owner = next((row["reader"] for row in rows.values() if row[_FIRST]), self._reader)
         if owner and not self._reader:
             raise UserError(f"{self.path} was begun by {owner}. Say who you are with --reader.")
@@ -104,7 +108,10 @@ class Answers:
         beside = OTHER_READER + self._reader
         first = owner.casefold() == self._reader.casefold() and beside.casefold() not in named
         self.column = _FIRST if first else named.get(beside.casefold(), beside)
-        self._rows, self._stamp = rows, stamp
+        if len(rows) > len(found):
+            self._write(rows)
+        else:
+            self._rows, self._stamp = rows, stamp
 
     def _answer(self, row: dict[str, str]) -> Answer:
         grade = parse_grade(text := row.get(self.column, ""))
@@ -114,21 +121,30 @@ class Answers:
     def given(self) -> dict[Key, Answer]:
         with self._lock:
             if self._now() != self._stamp:
-                self._refresh()
+                with self._file_lock:
+                    self._refresh()
             found = ((key, self._answer(row)) for key, row in self._rows.items())
             return {key: answer for key, answer in found if answer.grade}
 
-    def _cell(self, film: Path) -> str:
+    def path_cell(self, film: Path) -> str:
         """Relative where it can be, so that the table moves with its films."""
-        inside = film.is_relative_to(self.path.parent)
+        if not film.is_relative_to(self.path.parent):
+            return str(film)
         # A spreadsheet would take a name that begins with = or - for a formula.
-        return f"./{film.relative_to(self.path.parent).as_posix()}" if inside else str(film)
+        name = film.relative_to(self.path.parent).as_posix()
+        return name if name[0].isalnum() else f"./{name}"
+
+    def _write(self, rows: dict[Key, dict[str, str]]) -> None:
+        blank = dict.fromkeys(chain.from_iterable(rows.values()), "")
+        whole = {key: blank | row for key, row in rows.items()}
+        write_csv(self.path, whole.values())
+        self._rows, self._stamp = whole, self._now()
 
     def give(self, knee: Grade, grade: str, was: str, shown: bool) -> None:
         """`was` is the answer that this one replaces. An empty `grade` takes it back."""
         with self._lock, self._file_lock:
             self._refresh()
-            new = {"path": self._cell(knee.path), PLACE: knee.place, "side": knee.side}
+            new = {"path": self.path_cell(knee.path), PLACE: knee.place, "side": knee.side}
             row = dict(self._rows.get(key := key_of(knee), dict.fromkeys(_COLUMNS, "") | new))
             if (before := self._answer(row)).grade != was:
                 raise Outdated("This knee was answered meanwhile, in another tab. That stands.")
@@ -138,11 +154,8 @@ class Answers:
             saw = "yes" if shown and self._blinded.get(key) != grade else "no"
             row |= {self.column: grade, saw_model_column(self.column): grade and saw}
             row |= {"reader": self._reader} if self.column == _FIRST else {}
-            rows = self._rows | {key: row}
-            blank = dict.fromkeys([*next(iter(rows.values())), *row], "")
-            write_csv(self.path, (blank | own for own in rows.values()))
-            self._stamp = self._now()
-            self._rows = {key: blank | own for key, own in rows.items()}
+            self._write(self._rows | {key: row})
+            self._own[key] = row
 
 
 class Shown:

@@ -7,11 +7,11 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from kneeoa.data.duplicates import fingerprint
 from kneeoa.errors import one_line
 from kneeoa.imaging.films import Film
 from kneeoa.imaging.preprocessing import Preprocessing
@@ -47,7 +47,7 @@ class Library:
 
     Attributes:
         knees: By film, its knees. Until it is searched, that is one without a status.
-        marks: By film, the fingerprint of its pixels.
+        learned: For the films that were `vet`ted, whether the model has learned from them.
     """
 
     def __init__(self, films: Iterable[Path], model: Path, device: str, ignored: list[TagKind]):
@@ -55,7 +55,7 @@ class Library:
         self.films = _shuffled(dict.fromkeys(films))
         self.numbers = {path: number for number, path in enumerate(self.films)}
         self.knees = [[Grade(path, "")] for path in self.films]
-        self.marks: dict[int, str] = {}
+        self._to_vet: list[int] = []
         self.device, self.ignored, self.failure = device, ignored, ""
         self._finder = Finder([Preprocessing(**bundle.preprocessing)], ignored)
         self._open: OrderedDict[int, Future[Opened]] = OrderedDict()
@@ -71,7 +71,7 @@ class Library:
 
     def use(self, model: Path) -> None:
         """Grades with this model from now on. It must frame knees as the first one does."""
-        self.model, self.graded = model, set[int]()
+        self.model, self.graded, self.learned = model, set[int](), dict[int, bool]()
         self._grader = self._loader.submit(
             Grader, model, device=self.device, ignore_tags=self.ignored
         )
@@ -83,6 +83,15 @@ class Library:
     @property
     def is_ready(self) -> bool:
         return self._grader.done() and not self._grader.exception()
+
+    def holding(self, file: Path) -> int | None:
+        """The film that has this file's content."""
+        size = file.stat().st_size
+        for number, path in enumerate(self.films):
+            with suppress(OSError):
+                if path.stat().st_size == size and path.read_bytes() == file.read_bytes():
+                    return number
+        return None
 
     def add(self, path: Path) -> int:
         with self._lock:
@@ -98,8 +107,6 @@ class Library:
             knees: list[Framed] = [(Grade(path, _UNLISTABLE), [])]
         else:
             knees = self._finder.knees(path, read.append)
-        if read and number not in self.marks:
-            self.marks[number] = fingerprint(read[0].image)
         with self._lock:
             if not self.knees[number][0].status:
                 self.knees[number] = [knee for knee, _ in knees]
@@ -147,23 +154,36 @@ class Library:
                 graded.add(number)
         return self.knees[number]
 
-    def _grade_all(self, first: list[int]) -> None:
-        while not self._closed.wait(0.2):
-            graded = self.graded
-            for number in (n for n in [*first, *range(len(self.films))] if n not in graded):
-                while self._waiting or time.monotonic() < self._asked + _QUIET:
-                    if self._closed.wait(0.05):
-                        return
-                if self._closed.is_set() or graded is not self.graded:
-                    break
-                self.grades(number)
+    def vet(self, film: Path) -> None:
+        """The background grades this film next, and sees if the model has learned from it."""
+        if film in self.numbers:
+            self._to_vet.append(self.numbers[film])
 
-    def start(self, first: Iterable[Path]) -> None:
-        """Grades every film, beginning with these."""
+    def _work_through(self) -> None:
+        """Goes on until the model changes."""
+        from kneeoa.runs.overlap import Memory  # It is slow to import.
+
+        graded, learned, vetted, passed = self.graded, self.learned, 0, 0
+        memory = cache(lambda: Memory(self.grader.models[0].bundle.seen))
+        while graded is self.graded and not self._closed.is_set():
+            quiet = not self._waiting and time.monotonic() > self._asked + _QUIET
+            if quiet and vetted < len(self._to_vet):
+                self.grades(number := self._to_vet[vetted])
+                film, vetted = self._find(number)[1], vetted + 1
+                learned[number] = bool(film and memory().knows_film(film))
+            elif quiet and passed < len(self.films):
+                self.grades(passed)
+                passed += 1
+            else:
+                self._closed.wait(0.05)
+
+    def start(self) -> None:
+        """Grades every film in the background."""
 
         def work() -> None:
             try:
-                self._grade_all([self.numbers[path] for path in first if path in self.numbers])
+                while not self._closed.wait(1):  # The first knee comes first.
+                    self._work_through()
             except Exception as error:  # The reader can still give her own grades.
                 self.failure = f"The model has stopped grading: {one_line(error)}"
                 log.error(self.failure)

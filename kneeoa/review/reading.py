@@ -110,6 +110,7 @@ class Reading:
             "status": knee.status,
             "answer": answer.grade if answer else "",
             "model": model,
+            "shown": bool(knee.status) and knee in self._shown,
         }
 
     def listing(self, view: View) -> dict[str, Any]:
@@ -149,6 +150,7 @@ class Reading:
     def answer(self, film: int, index: int, grade: str, was: str) -> None:
         knee = self.entry(film, index).knee
         self.answers.give(knee, grade, was, knee in self._shown)
+        self.library.vet(knee.path)
 
     def agreement(self) -> dict[str, Any]:
         """Over her blinded grades of knees that the model has not learned from."""
@@ -157,14 +159,14 @@ class Reading:
         found["labels"] = sum(answer.grade.isdigit() for answer in given.values())
         if not library.is_ready:
             return found
-        task, seen, pairs = library.grader.task, library.grader.models[0].bundle.seen, []
+        task, learned, pairs = library.grader.task, library.learned, []
         for (path, place), answer in given.items():
-            if (film := library.numbers.get(path, -1)) not in library.graded:
+            if (film := library.numbers.get(path, -1)) not in learned:
                 continue
             for knee in library.knees[film]:
                 if knee.place != place or not (knee.probabilities and answer.grade.isdigit()):
                     continue
-                if library.marks[film] in seen.fingerprints:
+                if learned[film]:
                     found["learned"] += 1
                 elif answer.saw_model:
                     found["swayed"] += 1
@@ -183,10 +185,11 @@ class Reading:
         return found
 
     def grades_file(self) -> bytes:
-        """As `predict` writes it. She has then seen every grade."""
+        """As `predict` writes it, with the paths of the labels. She has then seen every grade."""
         grader, films = self.library.grader, self.library.films
         order = sorted(range(len(films)), key=films.__getitem__)
         grades = [k for film in order for k in self.library.grades(film) if not k.skipped]
         self._shown.add(grades)
-        rows = (grade_row(grade, len(grader.task.classes)) for grade in grades)
+        classes, named = len(grader.task.classes), self.answers.path_cell
+        rows = (grade_row(grade, classes) | {"path": named(grade.path)} for grade in grades)
         return b"".join(csv_lines(rows, grader.synthetic))

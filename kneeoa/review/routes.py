@@ -126,7 +126,9 @@ class _Routes:
 
     def _keep(self, file: Path) -> dict[str, str]:
         read_image(file)  # What cannot be read is not kept.
-        return {"id": f"{self._library.add(self._dropped.keep(file))}/0"}
+        if (number := self._library.holding(file)) is None:
+            number = self._library.add(self._dropped.keep(file))
+        return {"id": f"{number}/0"}
 
     async def drop(self, request: Request) -> Response:
         async with received(request) as file:

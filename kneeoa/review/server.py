@@ -53,7 +53,9 @@ def serve(
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
         else:
             guard.ticket = ""
-        library.start([path for path, _ in answers.given()])
+        for film, _ in answers.given():
+            library.vet(film)
+        library.start()
         config = uvicorn.Config(
             guard,
             lifespan="off",

@@ -48,10 +48,7 @@ class Dropped:
         return sorted(self._folder.glob(f"{'[0-9a-f]' * 16}/[!.]*"))
 
     def keep(self, file: Path) -> Path:
-        """The same content is kept once."""
         own = self._folder / checksum(file)[:16]
-        if earlier := next(own.glob("[!.]*"), None):
-            return earlier
         if self._kept + (size := file.stat().st_size) > _MOST_KEPT:
             raise UserError(f"Past {_MOST_KEPT // 10**9} GB, name the folder to kneeoa review.")
         self._kept += size

@@ -15,7 +15,7 @@ from kneeoa.data.labels import id_key
 from kneeoa.data.options import SourceOptions, SplitOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.data.sources import read_source
-from kneeoa.errors import UserError
+from kneeoa.errors import UserError, listing
 from kneeoa.evaluation.intervals import interval, resample, weighted_metrics
 from kneeoa.imaging.films import Film
 from kneeoa.inference.adaptation import Adaptation, Ints, Knees, held_out, read_knees
@@ -57,7 +57,7 @@ def _require_enough(records: Sequence[Record], patients: int, what: str) -> None
     grades = len({record.grade for record in records})
     if len(records) < FEWEST_KNEES or patients < _FEWEST_PATIENTS or grades < 2:
         raise UserError(
-            f"Too few labels: {len(records)} {what}, of {patients} patients and {grades} grades. "
+            f"Too few labels ({what}: {len(records)}; patients: {patients}; grades: {grades}). "
             f"Adapting needs {FEWEST_KNEES} knees, {_FEWEST_PATIENTS} patients and 2 grades; "
             "50 knees are better."
         )
@@ -145,9 +145,10 @@ def _adapted(
     )
     usable = [(r, grade) for r, grade in pairs if grade.probabilities and r.path not in learned]
     if found.known:
-        notices.append(f"{len(found.known)} knees were left out: the model has learned from them.")
+        log.info(f"The model has learned from these, or from copies:{listing(found.known, 10)}")
+        notices.append(f"Knees left out, as the model has learned from them: {len(found.known)}.")
     if refused := sum(not grade.probabilities for grade in found.grades):
-        notices.append(f"{refused} knees were left out: the model turned them away.")
+        notices.append(f"Knees left out, as the model turned them away: {refused}.")
     if len(usable) < FEWEST_KNEES <= len(usable) + len(found.known):
         verdict = "The model is kept as it was: too few of these knees are new to it."
         return bundle, {"changed": False, "verdict": verdict, "scores": {}, "knees": len(usable)}

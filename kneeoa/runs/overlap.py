@@ -73,7 +73,7 @@ def require_unseen(
         raise UserError(
             f"This is no test: a model trained or validated on {len(known)} of these images, or "
             f"on copies of them:{listing(known, None)}\nLeave them out with data.exclude=NAME, or "
-            "keep its split."
+            "score other films, such as its run's test split."
         )
     if other_patients:
         return "unverified: the user states that the model learned from other patients"

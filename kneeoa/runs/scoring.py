@@ -110,9 +110,7 @@ def grade_labelled(
     if halved:
         notices.append(f"{len(halved)} images may show a second knee that was not recognised.")
     if swayed := sum(record.saw_model for record in records):
-        notices.append(
-            f"{swayed} labels were given after seeing a model's grade, which flatters it."
-        )
+        notices.append(f"Labels given after seeing a model's grade, which flatters it: {swayed}.")
     grades = [_labelled_knee(record, knees[record.path]) for record in records]
     return Labelled(grades, every, [record for record in records if known[record.path]], notices)
 

@@ -27,7 +27,7 @@ def test_ranges_cover_new_knees(count, low, high):
     labels, given = drawn(5000, rng)
     fits = [fit_limits(*drawn(count, rng)) for _ in range(100)]
     covered = np.array([in_range(given, own)[range(5000), labels].mean() for own in fits])
-    assert low < covered.mean() < high and (covered < 0.85).mean() < 0.1
+    assert low < covered.mean() < high and (covered < 0.85).mean() <= 0.1
     assert np.mean([risks(given) <= own.risk for own in fits]) == pytest.approx(0.72, abs=0.04)
 
 

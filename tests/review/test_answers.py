@@ -15,7 +15,7 @@ def test_a_table_that_a_spreadsheet_has_saved_goes_on(tmp_path):
     assert answers.given() == {(tmp_path / "é.png", ""): Answer("2", False)}
     answers.give(Grade(tmp_path / "b.png", "ok"), "3", "", shown=True)
     found = [(row["path"], row["KL"], row["saw_model"], row["note"]) for row in read_csv(path)]
-    assert found == [("./é.png", "2,0", "no", "très, net"), ("./b.png", "3", "yes", "")]
+    assert found == [("./é.png", "2,0", "no", "très, net"), ("b.png", "3", "yes", "")]
     with pytest.raises(UserError, match="begun by AB"):
         Answers(path)
 
@@ -48,3 +48,16 @@ def test_an_answer_that_cannot_be_written_is_not_taken_for_given(tmp_path, monke
 def test_names_that_a_table_can_hold(name, listable, tmp_path):
     (tmp_path / name).touch()
     assert can_be_listed(tmp_path / name) == listable
+
+
+def test_a_stale_copy_that_is_saved_over_the_table_loses_no_row(tmp_path):
+    answers = Answers(path := tmp_path / "labels.csv")
+    answers.give(Grade(tmp_path / "a.png", "ok"), "1", "", False)
+    stale = path.read_bytes()
+    answers.give(Grade(tmp_path / "-b.png", "ok"), "2", "", False)
+    path.write_bytes(stale)
+    assert len(answers.given()) == 2
+    assert [(row["path"], row["KL"]) for row in read_csv(path)] == [
+        ("a.png", "1"),
+        ("./-b.png", "2"),
+    ]

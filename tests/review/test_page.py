@@ -117,6 +117,7 @@ def test_grade_adapt_and_download(serve, films, open_tab, tmp_path):
     page.click("#adapt")
     expect(page.locator("#outcome")).to_contain_text("Adapted, with new ranges")
     page.click("#adaptation button")
+    expect(page.locator("#agreement")).to_contain_text("30 that the model learned from")
     page.once("dialog", lambda dialog: dialog.accept())
     expect(page.locator("#download")).to_be_enabled()
     with page.expect_download() as download:

@@ -60,17 +60,22 @@ def test_a_blinded_reader_learns_nothing_until_she_answers(serve, films):
         assert (server.rows()[0]["KL"], server.rows()[0]["saw_model"]) == (grade, saw)
 
 
-def test_doubtful_knees_come_first_and_the_download_is_predicts_file(serve, films, tmp_path):
+def test_doubtful_knees_come_first_and_the_download_is_predicts_file(
+    serve, films, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     (films / "broken.png").write_text("not a picture")
     server = serve(films)
     (tmp_path / "download.csv").write_bytes(server.http.get("grades.csv").content)
-    command("predict", films, "--out", tmp_path / "grades.csv", "--device=cpu")
+    command("predict", "films", "--out", tmp_path / "grades.csv", "--device=cpu")
     assert read_csv(tmp_path / "download.csv") == read_csv(tmp_path / "grades.csv")
     grades = [g for g in kneeoa.Grader(device="cpu").grade(films) if g.status == "ok"]
     wanted = [grade.path.name for grade in sorted(grades, key=lambda grade: -grade.doubt)]
     listed = server.get("knees", blind=False, order="doubt")["knees"]
     assert [own["name"] for own in listed] == [*wanted, "broken.png"]
     assert server.get("knees", show="refused")["knees"][0]["status"].startswith("unreadable")
+    assert server.http.post("films", content=(films / "knee-1.png").read_bytes()).is_success
+    assert server.get("knees")["count"] == 6
     assert server.get("knees", text="EE-3")["count"] == 1
 
 
@@ -99,7 +104,7 @@ def test_two_readers_and_films_of_both_knees_make_one_label_table(serve, films, 
     assert [row["prediction"] for row in rows] == [row["label"] for row in rows]
     assert {row["side"] for row in rows if row["path"].name == "tagged.dcm"} == {"L", "R"}
     assert found.metrics["test"]["readers"]["first and second reader"]["n"] == 11
-    assert "11 labels were given after seeing" in found.metrics["notices"][0]
+    assert found.metrics["notices"][0].endswith("flatters it: 11.")
 
 
 def test_uploads(serve, films, tmp_path):

@@ -24,8 +24,9 @@ function modelParts(knee, blind) {
   if (isRefused(knee)) return [element("p", "refused", `No grade from the model. ${knee.status}`)];
   const { model } = knee;
   if (!model) {
-    const waits = blind && !knee.answer;
-    return [element("p", "note", waits ? "The model's grade is hidden until you have given yours." : "Grading…")];
+    if (!blind || knee.answer) return [element("p", "note", "Grading…")];
+    const seen = knee.shown ? " It has been shown before, so your answer will not count as blinded." : "";
+    return [element("p", "note", `The model's grade is hidden until you have given yours.${seen}`)];
   }
   const bars = model.probabilities.map((share, index) => {
     const bar = element("i", "");
