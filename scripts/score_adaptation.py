@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import tables
+from hospital import copies_in
 
 from kneeoa.data.records import Record
 from kneeoa.data.sources import read_source
@@ -28,10 +29,10 @@ DRAWS = 10
 
 
 class Site:
-    """The images in which the shipped model finds a knee."""
+    """`copies` are the records that the shipped model has learned from."""
 
-    def __init__(self, records: list[Record]):
-        grader = Grader()
+    def __init__(self, records: list[Record], copies: list[Record]):
+        grader, self._copies = Grader(), {*map(_patient, copies)}
         found = threaded(lambda record: grader.finder.knees(record.path), records)
         knees = [(n, own[0]) for n, film in enumerate(found) for _, own in film if own]
         self.records, self.shipped = records, grader.models[0].bundle
@@ -63,7 +64,9 @@ class Site:
                 write_csv(scratch / "labels.csv", ({"path": r.path, "KL": r.grade} for r in drawn))
                 done = adapt(scratch / "labels.csv", scratch / "model")
                 bundle, changed = load_bundle(done.model), changed + done.changed
-            results.append(self.score(bundle, {*map(_patient, drawn)}))
+            used = {*map(_patient, drawn)}
+            with_copies = {"qwk_with_copies": self.score(bundle, used)["qwk"]}
+            results.append(self.score(bundle, used | self._copies) | with_copies)
         row: dict[str, object] = {"labels": count, "adapted": f"{changed} of {DRAWS}" * bool(count)}
         for name in results[0]:
             values = [result[name] for result in results]
@@ -88,7 +91,8 @@ def main() -> None:
         "oai": ("kneeKL224's test split", args.data / "test", (0, 50)),
     }
     for name, source, counts in map(known.__getitem__, args.sites):
-        site = Site(read_source(source).records)
+        copies = [] if source.is_relative_to(args.data) else copies_in(source)
+        site = Site(read_source(source).records, copies)
         for count in counts:
             with tempfile.TemporaryDirectory() as scratch:
                 row = {"site": name} | site.draws(count, Path(scratch))

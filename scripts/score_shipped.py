@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 import tables
 from composites import bilateral
+from hospital import copies_in
 
 from kneeoa import cli
 from kneeoa.data.sources import read_source
@@ -22,6 +23,7 @@ from kneeoa.imaging.images import read_image
 from kneeoa.reports.scores import shown, stress_table
 from kneeoa.runs.evaluate import evaluate
 from kneeoa.spreadsheet import write_csv
+from kneeoa.storage import write_text
 from kneeoa.tasks import load_task
 
 GROUPS = ("validation", "steadiness", "composites", "hospital", "fine-tuning", "test")
@@ -59,6 +61,11 @@ class Scorer:
             sys.exit(1)
         return self._read(out)
 
+    def _copies(self) -> Path:
+        names = (record.path.name for record in copies_in(self.hospital))
+        write_text(path := self.scratch / "copies.txt", "\n".join(names))
+        return path
+
     def steadiness(self) -> None:
         found = evaluate(self.data, split="val", stress=True).metrics["stress"]
         header, rows = stress_table(found)
@@ -68,17 +75,19 @@ class Scorer:
     def fine_tune(self) -> dict[str, Scored]:
         audit, sweep = self.scratch / "audit", self.scratch / "folds"
         cli.main(["audit", str(self.hospital), f"--out={audit}"])  # Refuses the two-knee strips.
-        strips = audit / "two-knees.txt"
+        strips, copies = audit / "two-knees.txt", self._copies()
         folds = ["data.folds=5", "data.fold=0,1,2,3,4", "report.pages=false"]
         given = [
             f"data.source={self.hospital}",
-            f"data.exclude={strips}",
+            f"data.exclude=[{strips},{copies}]",
             f"hydra.sweep.dir={sweep}",
         ]
         if cli.main(["train", "-m", "experiment=finetune", *folds, *given]):
             sys.exit(1)
         return {
-            "shipped": self.evaluate(self.hospital, shlex.quote(f"--exclude={strips}")),
+            "shipped": self.evaluate(
+                self.hospital, shlex.join(f"--exclude={x}" for x in (strips, copies))
+            ),
             "fine-tuned, pooled over 5 folds": self._read(sweep / "comparison/pooled-row-1"),
         }
 
@@ -97,7 +106,8 @@ class Scorer:
             films = _write_films(self.data, self.scratch)
             return {"composite films": self.evaluate(films, "--right-knee-on left")}
         if group == "hospital":
-            return {"digital-knee-sample": self.evaluate(self.hospital)}
+            without = shlex.quote(f"--exclude={self._copies()}")
+            return {"digital-knee-sample": self.evaluate(self.hospital, without)}
         if group == "fine-tuning":
             return self.fine_tune()
         test, tasks = self.evaluate(self.data), map(load_task, ("5class", "3class", "2class", "oa"))
