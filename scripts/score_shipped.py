@@ -41,7 +41,10 @@ def _write_films(data: Path, folder: Path) -> Path:
         crops = [read_image(record.path).astype(np.uint8) for record in knees]
         cv2.imwrite(str(folder / f"{patient}.png"), bilateral(crops, 900, rng))
         rows += [{"path": f"{patient}.png", "KL": r.grade, "side": r.side} for r in knees]
-    write_csv(folder / "films.csv", [{**row, "patient": str(row["path"])[:7]} for row in rows])
+    write_csv(
+        folder / "films.csv",
+        [{**row, "patient": str(row["path"])[:7], "split": "val"} for row in rows],
+    )
     return folder / "films.csv"
 
 
@@ -104,7 +107,7 @@ class Scorer:
             }
         if group == "composites":
             films = _write_films(self.data, self.scratch)
-            return {"composite films": self.evaluate(films, "--right-knee-on left")}
+            return {"composite films": self.evaluate(films, "--split val --right-knee-on left")}
         if group == "hospital":
             without = shlex.quote(f"--exclude={self._copies()}")
             return {"digital-knee-sample": self.evaluate(self.hospital, without)}
