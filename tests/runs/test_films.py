@@ -17,7 +17,7 @@ def films(folder, count=20, **tags):
     for n in range(count):
         grades = n % 5, (n + 2) % 5
         knees = (knee(500 + 2 * n + i, grade) for i, grade in enumerate(grades))
-        write_dicom(folder / f"{n}.dcm", film(*knees, size=(200, 400), side=128)[0], **tags)
+        write_dicom(folder / f"{n}.dcm", film(*knees, size=(240, 420), side=128)[0], **tags)
         rows += [
             {"path": f"{n}.dcm", "KL": grade, "patient": f"p{n}", "side": side}
             for grade, side in zip(grades, "RL", strict=True)
