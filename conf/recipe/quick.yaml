@@ -14,7 +14,7 @@ model:
   # Where auto, these three have their first value for a pretrained DenseNet or ResNet.
   pool: auto # avgmax: the classifier sees each channel's mean and maximum; or avg
   freeze: auto # early stages to freeze: 2 is the stem and the first block; or 0, 1, 3, ...
-  front_end_epochs: auto # 1 freezes the front end after its first epoch; null never does
+  front_end_epochs: auto # epochs before the front end is frozen: 1, or null for never
   classifier: shares # a new one starts by answering with the classes' shares; or random
 loss:
   label_smoothing: 0.0

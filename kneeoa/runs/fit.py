@@ -141,7 +141,7 @@ class Training:
             # A named environment keeps Lightning from taking over a SLURM job's signals.
             return {"devices": 1, "plugins": [*plugins, LightningEnvironment()]}
         per_node, model = int(os.environ["LOCAL_WORLD_SIZE"]), self._settings.model
-        unused = bool(model.front_end_epochs) or self._settings.has_own_parts
+        unused = model.front_end_epochs is not None or self._settings.has_own_parts
         return {
             "devices": per_node,
             "num_nodes": ranks.count() // per_node,
@@ -206,7 +206,7 @@ class Training:
             callbacks.insert(
                 0, EpochProgress(data.batches, module.schedule, module.gce, s.synthetic)
             )
-        if s.model.front_end_epochs:
+        if s.model.front_end_epochs is not None:
             callbacks.append(FreezeAfter(network.front_end, int(s.model.front_end_epochs)))
         if patience := s.stopping.static_patience:
             callbacks.append(EarlyStopping(stopping.monitor, 0, patience, mode=stopping.mode))

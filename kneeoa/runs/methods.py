@@ -151,7 +151,8 @@ def methods_table(
         sum(data.own.pixels.negatives) * how.fix_negatives,
         data.own.collection.sources,
     )
-    frozen = model.front_end and int(model.front_end_epochs or len(history)) < len(history)
+    learned = model.front_end_epochs
+    frozen = model.front_end and learned is not None and int(learned) < len(history)
     rows = {
         "Task": f"{metrics['task']}: {', '.join(metrics['classes'])}",
         "Split": _parts(sources > 1 and f"{sources} sources", _split(data, s.data)),
@@ -171,7 +172,7 @@ def methods_table(
             model.mirror and "scored on each image and its mirror image",
             model.dropout and f"dropout {model.dropout:g}",
             model.freeze and f"first {model.freeze} stages frozen",
-            frozen and f"front end frozen after epoch {model.front_end_epochs}",
+            frozen and "front end frozen" + (f" after epoch {learned}" if learned else ""),
         ),
         "Initial weights": metrics["weights"],
         "Sampling": _sampling(s.data, history),

@@ -98,7 +98,7 @@ class ModelSettings(Options):
     mirror: bool | Auto
     pool: Pool | Auto
     freeze: Natural | Auto
-    front_end_epochs: Count | Auto | None
+    front_end_epochs: Natural | Auto | None
     classifier: Literal["shares", "random"]
 
     @model_validator(mode="after")
