@@ -44,7 +44,7 @@ def require_trainable(dataset: DataSet, task: Task, ranks: int = 1) -> None:
             "few to stop by. Add images of more patients, or split afresh with data.splits=new."
         )
     sizes = [
-        f"{split} {len(own)}" + (f" ({count} patients)" if (count := count_patients(own)) else "")
+        f"{split} {len(own)}" + f" ({count_patients(own)} patients)" * all(r.patient for r in own)
         for split, own in members.items()
         if own
     ]

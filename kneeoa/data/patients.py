@@ -38,8 +38,8 @@ def _require_agreement(tagged: list[tuple[Record, Tags]]) -> None:
     others = others if 2 * len(others) < len(named) else []
     faults = [f"{r}: patient {r.patient}, but tagged {tags.patient}" for r, tags in others]
     for record, tags in tagged:
-        if {record.side, tags.side} == {"L", "R"} and not record.place:
-            faults.append(f"{record}: side {record.side}, but tagged {tags.side}")
+        if {record.side, side := side_at(record.place, tags) or tags.side} == {"L", "R"}:
+            faults.append(f"{record}: side {record.side}, but tagged {side}")
     if faults:
         raise UserError(
             f"The labels and the DICOM tags disagree:{listing(faults, 100)}\n"

@@ -75,3 +75,11 @@ def test_a_column_called_id_may_number_visits(tmp_path):
 def test_a_tag_is_a_patients_id_unless_it_is_the_accession_number(accession, said, tmp_path):
     write_dicom(tmp_path / "2/a", knee(), PatientID="P1", AccessionNumber=accession)
     assert separation(read_source(tmp_path).records).startswith(said)
+
+
+@pytest.mark.parametrize("tags", [{"ImageLaterality": "L"}, {"PatientOrientation": ["R", "F"]}])
+def test_a_row_with_a_place_is_held_to_the_tags(tags, tmp_path):
+    write_dicom(tmp_path / "a.dcm", knee(), **tags)
+    assert table(tmp_path, "path,KL,place,side\na.dcm,2,left,L\n")[0].side == "L"
+    with pytest.raises(UserError, match="side R, but tagged L"):
+        table(tmp_path, "path,KL,place,side\na.dcm,2,left,R\n")
