@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from kneeoa.data.cache_files import digest
 from kneeoa.data.cells import read_sheets
-from kneeoa.data.labels import parse_grade
+from kneeoa.data.labels import is_missing, parse_grade, plain
 from kneeoa.data.records import OTHER_READER, PLACE, SAW_MODEL
 from kneeoa.data.tables import named_path, saw_model_column
 from kneeoa.errors import UserError
@@ -48,6 +48,14 @@ def can_be_listed(film: Path) -> bool:
     return named_path(unicodedata.normalize("NFC", text), film.parent).exists()
 
 
+def _own_name(column: str) -> str:
+    """A column's name as review spells it."""
+    for start in (OTHER_READER, f"{SAW_MODEL}_"):
+        if column.casefold().startswith(start.casefold()):
+            return start + column[len(start) :]
+    return next((name for name in _COLUMNS if plain(name) == plain(column)), column)
+
+
 class Answers:
     """One reader's view of the table. Threads, and other readers' servers, may share the file.
 
@@ -77,7 +85,8 @@ class Answers:
     def _read(self) -> dict[Key, dict[str, str]]:
         if not (self.path.exists() and self.path.stat().st_size):
             return {}
-        header, *lines = next(iter(read_sheets(self.path).values()))
+        given, *lines = next(iter(read_sheets(self.path).values()))
+        header = [*map(_own_name, given)]
         if not {*_COLUMNS} <= {*header} or len({*header}) < len(header):
             raise UserError(
                 f"{self.path} is not a table of kneeoa review, with the columns "
@@ -91,6 +100,13 @@ class Answers:
                 raise UserError(
                     f"Row {number} of {self.path} repeats a knee, or is too long. Mend it."
                 )
+            for name, text in row.items():
+                is_grade = name == _FIRST or name.startswith(OTHER_READER)
+                if is_grade and parse_grade(text) is None and not is_missing(text):
+                    raise UserError(
+                        f"Row {number} of {self.path} has {text!r} under {name}. Make it a KL "
+                        f"grade from 0 to 4, or {CANNOT_GRADE}."
+                    )
         return rows
 
     def _refresh(self) -> None:

@@ -61,3 +61,19 @@ def test_a_stale_copy_that_is_saved_over_the_table_loses_no_row(tmp_path):
         ("a.png", "1"),
         ("./-b.png", "2"),
     ]
+
+
+def test_a_header_in_another_case_goes_on(tmp_path):
+    text = "Path,Place,Side,kl,Saw model,READER,KL_BY_B,SAW_MODEL_B\na.png,,,2,yes,A,3,yes\n"
+    (path := tmp_path / "labels.csv").write_text(text)
+    found = [[*Answers(path, reader).given().values()] for reader in "AB"]
+    assert found == [[Answer("2", True)], [Answer("3", True)]]
+
+
+@pytest.mark.parametrize(("cells", "column"), [("2-3,1", "KL"), ("NA,5", "KL_by_B")])
+def test_a_mistyped_grade_is_named_and_left(cells, column, tmp_path):
+    text = f"path,place,side,saw_model,reader,KL,KL_by_B\na.png,,,no,,{cells}\n"
+    (path := tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(UserError, match=f"Row 2 .* under {column}\\. "):
+        Answers(path)
+    assert path.read_text() == text
