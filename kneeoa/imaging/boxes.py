@@ -67,6 +67,16 @@ def resized(image: NDArray[np.float32], width: int, height: int) -> NDArray[np.f
     return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.float32)
 
 
+def scaled_to(image: NDArray[np.float32], longest: int) -> NDArray[np.float32]:
+    """The image in its own proportions, with a longer side of `longest`."""
+    scale = longest / max(image.shape)
+    return resized(image, *(max(1, round(length * scale)) for length in image.shape[::-1]))
+
+
+def shrunk(image: NDArray[np.float32], longest: int) -> NDArray[np.float32]:
+    return scaled_to(image, longest) if max(image.shape) > longest else image
+
+
 def cut(
     image: NDArray[np.float32], box: Box, size: int
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -4,14 +4,14 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import chain, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from kneeoa.imaging.boxes import Box, Knee, cut, resized
+from kneeoa.imaging.boxes import Box, Knee, cut, shrunk
 from kneeoa.imaging.content import inside_border
 from kneeoa.imaging.images import ImageError
 from kneeoa.imaging.preprocessing import is_negative, require_content
@@ -106,8 +106,7 @@ def _half(frame: Box, width: int) -> str:
 
 
 def working_copy(image: Image) -> Image:
-    scale = min(1, _WORKING_SIZE / max(image.shape))
-    return resized(image, *(max(1, round(length * scale)) for length in image.shape[::-1]))
+    return shrunk(image, _WORKING_SIZE)
 
 
 def _windows(picture: Box) -> Iterator[Box]:
@@ -172,10 +171,12 @@ class Locator:
         boxes = [candidate.box for candidate in _distinct(candidates)[:_MOST_LOOKS]]
         return _distinct([found for box in boxes for found in self._close_look(image, box)])
 
+    def _in_parts(self, image: Image) -> list[Sighting]:
+        return [seen for window in _windows(Box.of(image)) for seen in self._look(image, window)]
+
     def survey(self, image: Image) -> list[Sighting]:
         """All that resembles a knee of any size, best first."""
-        parts = (self._look(image, window) for window in _windows(Box.of(image)))
-        return self._closer(image, [*chain(self._glance(image), *parts)])
+        return self._closer(image, self._glance(image) + self._in_parts(image))
 
     def _search(self, image: Image, small_too: bool) -> list[Sighting]:
         """The knees and what may be one, best first."""
@@ -186,7 +187,7 @@ class Locator:
         whole = [knee for knee in found if knee.is_whole]
         largest = max((max(knee.box.size) for knee in whole), default=0)
         if small_too and largest < _IN_SIGHT * max(image.shape):
-            found += self.survey(image)
+            found += self._closer(image, self._in_parts(image))
         elif len(whole) == 1 and _half(whole[0].box, image.shape[1]):
             found += self._close_look(image, _mirrored(whole[0].box, image.shape[1]))
         return [

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from kneeoa.imaging.boxes import Box, resized
+from kneeoa.imaging.boxes import Box, scaled_to
 from kneeoa.inference.finder import Grade
 from kneeoa.inference.grader import Grader
 from kneeoa.inference.heatmaps import grad_cam, overlay
@@ -22,8 +22,7 @@ _INK, _DIM, _ACCENT = "white", "#8a8f98", "#ffb000"
 
 def _film(image: NDArray[np.float32], grade: Grade) -> Image.Image:
     """The whole picture, with the box."""
-    scale = _PANEL / max(image.shape)
-    small = resized(image, *(max(1, round(length * scale)) for length in image.shape[::-1]))
+    scale, small = _PANEL / max(image.shape), scaled_to(image, _PANEL)
     levels = np.interp(small, np.percentile(small, [0.2, 99.8]), [0, 255])
     film = Image.fromarray(levels.astype(np.uint8)).convert("RGB")
     # `grade.box` is in the file's own pixels, which may be turned or not square.

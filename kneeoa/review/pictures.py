@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from kneeoa.imaging.boxes import Box, resized
+from kneeoa.imaging.boxes import Box, shrunk
 from kneeoa.imaging.content import thinned
 from kneeoa.imaging.films import Film
 from kneeoa.inference.finder import Framed, Grade
@@ -27,8 +27,7 @@ class Picture(NamedTuple):
 
 
 def _greys(image: NDArray[np.float32], longest: int, negative: bool) -> NDArray[np.uint16]:
-    if (scale := longest / max(image.shape)) < 1:
-        image = resized(image, *(max(1, round(length * scale)) for length in image.shape[::-1]))
+    image = shrunk(image, longest)
     low, high = np.percentile(thinned(image), [0.2, 99.8])[:: -1 if negative else 1].tolist()
     levels = (image - low) * ((_WHITE - _BLACK) / ((high - low) or 1)) + _BLACK
     return np.asarray(levels.clip(0, 2**16 - 1), "<u2")
