@@ -6,6 +6,7 @@ backbone: auto
 network: null # your own class in place of timm's; see custom.yaml
 head: softmax # or corn, which loss=corn sets
 dropout: 0.0 # in every dense layer; before the classifier in other backbones
+blur: 0.0 # the sigma, in pixels, by which the first convolution's initial weights are blurred
 front_end: true
 transformer:
   patch: 16

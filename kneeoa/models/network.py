@@ -6,11 +6,13 @@ from typing import Any
 
 import timm
 import torch
+from scipy.ndimage import gaussian_filter
 from timm.models import group_parameters
 from timm.models.densenet import DenseBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kneeoa.errors import UserError
 from kneeoa.models.architecture import Architecture
 from kneeoa.models.front_end import FrontEnd
 from kneeoa.models.ordinal import CornHead
@@ -85,6 +87,16 @@ class Network(nn.Module):
         matcher = self.backbone.group_matcher(coarse=True)
         groups = group_parameters(self.backbone, matcher, return_values=True)
         return [groups[index] for index in sorted(groups)]
+
+    @torch.no_grad()
+    def blur(self, sigma: float) -> None:
+        """Blurs the first convolution's kernels, which is nearly to blur every image."""
+        first = next((own for own in self.backbone.modules() if isinstance(own, nn.Conv2d)), None)
+        if first is None:
+            raise UserError("model.blur needs a network with a convolution.")
+        # Reflecting keeps each kernel's sum, so an edge filter stays blind to brightness.
+        kernels = gaussian_filter(first.weight.detach().numpy(), sigma, mode="reflect", axes=(2, 3))
+        first.weight.copy_(torch.from_numpy(kernels))
 
     def freeze(self, count: int) -> None:
         """Stops the first `count` stages from learning, their BatchNorm statistics included."""

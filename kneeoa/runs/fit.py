@@ -199,7 +199,8 @@ class Training:
         module = self._module(network, len(data.batches))
         if self.teachers:
             module.teachers = Teachers(self.teachers, s.loss.teacher_share)
-            data.examples.taught = True
+        module.consistency = s.loss.consistency
+        data.examples.paired = bool(self.teachers or module.consistency)
         stopping = _adaptive_stopping(s.stopping, module, data)
         callbacks: list[Callback] = [stopping]
         if not self._arguments.get("enable_progress_bar", self._has(ProgressBar)):

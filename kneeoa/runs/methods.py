@@ -174,7 +174,10 @@ def methods_table(
             model.freeze and f"first {model.freeze} stages frozen",
             frozen and "front end frozen" + (f" after epoch {learned}" if learned else ""),
         ),
-        "Initial weights": metrics["weights"],
+        "Initial weights": _parts(
+            metrics["weights"],
+            model.blur and f"first convolution blurred by {model.blur:g} pixels",
+        ),
         "Sampling": _sampling(s.data, history),
         "Augmentation": _augmentation(s.data),
         "Loss": _parts(
@@ -185,6 +188,8 @@ def methods_table(
             and f"plus {loss.ordinal:g} times a binary one on the cumulative probabilities",
             loss.teachers
             and f"{loss.teacher_share:.0%} of each target from {len(loss.teachers)} teacher models",
+            loss.consistency
+            and f"plus {loss.consistency:g} times the divergence of an altered and a clean view",
         ),
         "Optimiser": _optimiser(s, history),
         "Trainer": _parts(

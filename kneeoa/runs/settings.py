@@ -100,6 +100,7 @@ class ModelSettings(Options):
     freeze: Natural | Auto
     front_end_epochs: Natural | Auto | None
     classifier: Literal["shares", "random"]
+    blur: Annotated[float, Field(ge=0, le=2)]
 
     @model_validator(mode="after")
     def _divisible(self) -> ModelSettings:
@@ -120,6 +121,7 @@ class LossSettings(Options):
     criterion: Part | None = None
     teachers: Texts
     teacher_share: Annotated[float, Field(gt=0, le=1)]
+    consistency: Amount
 
     @model_validator(mode="after")
     def _has_delta(self) -> LossSettings:

@@ -40,6 +40,8 @@ _LATER_SETTINGS: dict[str, Any] = {
     "loss.criterion": None,
     "loss.teachers": [],
     "loss.teacher_share": 0.9,
+    "loss.consistency": 0.0,
+    "model.blur": 0.0,
     "optim.classifier_rate": 1.0,
     "optim.optimizer": None,
     "scheduler": {"interval": "auto", "monitor": "val_loss"},

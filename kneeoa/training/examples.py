@@ -17,22 +17,22 @@ from kneeoa.training.transforms import Augmenter
 class Examples(Dataset[tuple[NDArray[np.float32], int]]):
     """Network inputs with their labels: augmented for a Draw, plain for an index.
 
-    With `taught`, a Draw has a second channel: what teachers see.
+    With `paired`, a Draw has a second channel: the clean knee in the same pose.
     """
 
     pixels: Pixels
     labels: Sequence[int]
     augment: Augmenter
-    taught: bool = False
+    paired: bool = False
 
     def __getitem__(self, key: Draw | int) -> tuple[NDArray[np.float32], int]:
         index = key.image if isinstance(key, Draw) else key
         how = self.pixels.preprocessing
         square = how.turned(self.pixels[index])
-        views = [square] * (1 + (self.taught and isinstance(key, Draw)))
+        views = [square] * (1 + (self.paired and isinstance(key, Draw)))
         if isinstance(key, Draw) and (key.copy or not self.augment.copies_only):
             given = square, key.position
-            views = [*self.augment.pair(*given)] if self.taught else [self.augment(*given)]
+            views = [*self.augment.pair(*given)] if self.paired else [self.augment(*given)]
         return np.concatenate([*map(how.standardised, views)]), self.labels[index]
 
 

@@ -1,4 +1,4 @@
-"""Losses that take the place of cross-entropy."""
+"""Losses beside cross-entropy, or in its place."""
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,12 @@ def ordinal_cross_entropy(
     wanted = targets if targets.ndim > 1 else F.one_hot(targets, logits.shape[1]).float()
     given, wanted = (shares.cumsum(1)[:, :-1] for shares in (logits.softmax(1), wanted))
     return loss + ordinal * F.binary_cross_entropy_with_logits(given.logit(1e-6), wanted)
+
+
+def divergence(ours: Tensor, theirs: Tensor) -> Tensor:
+    """The Kullback-Leibler divergence between two batches of logits, averaged over both ways."""
+    ours, theirs = ours.log_softmax(1), theirs.log_softmax(1)
+    return ((ours.exp() - theirs.exp()) * (ours - theirs)).sum(1).mean() / 2
 
 
 class Corn(nn.Module):

@@ -20,6 +20,7 @@ from kneeoa.models.network import Network
 from kneeoa.tasks import Task, as_task
 from kneeoa.training.averaging import AveragedWeights
 from kneeoa.training.gce import GradualCrossEntropy
+from kneeoa.training.losses import divergence
 from kneeoa.training.mixing import mix
 from kneeoa.training.optimisation import MakeOptimizer, create_optimizer, scheduling, set_lr
 from kneeoa.training.schedule import Schedule
@@ -88,6 +89,7 @@ class KneeModule(pl.LightningModule):
         self.scores: dict[str, float] = {}
         self.to_loggers: bool | None = None  # None is to any that the Trainer has.
         self.teachers: Teachers | None = None
+        self.consistency = 0.0  # Like teachers, it needs the clean knees as a second channel.
         self._answers = CatMetric(nan_strategy="disable")
         self._compiled = torch.compile(network.forward) if compile else None
         self._scheduler: Any = None
@@ -180,10 +182,18 @@ class KneeModule(pl.LightningModule):
         if self.mixup:
             images, targets = mix(images, labels, len(self.task.classes), self.mixup)
         if self.teachers:
-            images, targets = images[:, :1], self.teachers(images[:, 1:], targets)
-        logits = self._checked((self._compiled or self.network)(images), images)
+            targets = self.teachers(images[:, 1:], targets)
+        if self.consistency:
+            images = torch.cat(images.chunk(2, 1))
+        elif self.teachers:
+            images = images[:, :1]
+        logits, penalty = self._checked((self._compiled or self.network)(images), images), None
+        if self.consistency:
+            altered, clean = logits.float().chunk(2)
+            logits, penalty = (altered + clean) / 2, self.consistency * divergence(altered, clean)
         self.train_accuracy.update((logits.argmax(1) == labels).float())
-        return self.gce(logits, targets)
+        loss = self.gce(logits, targets)
+        return loss if penalty is None else loss + penalty
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.gce.end_batch()

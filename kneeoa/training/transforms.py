@@ -114,7 +114,7 @@ class Augmenter:
         return self._finish(self._pose(image=self._film(square, rng))["image"], rng)
 
     def pair(self, square: Square, position: int) -> tuple[Square, Square]:
-        """A draw for a student, and for its teachers the same knee with geometry and gamma only."""
+        """A draw, and the same knee with its geometry and gamma only."""
         rng = self._start(position)
         posed = self._pose(image=square)["image"]
         return self._finish(self._film(posed, rng), rng), posed
