@@ -3,13 +3,16 @@
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 
-from kneeoa.quantisation import quantise
+from kneeoa.quantisation import Rounding, quantise
+from kneeoa.storage import cache_folder
 
 # Importing OpenVINO reports to Intel unless its telemetry package cannot be imported.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -18,19 +21,33 @@ import openvino as ov  # noqa: E402
 _CORE = ov.Core()
 
 
-def _bind(port: Any, values: NDArray[Any], steps: NDArray[np.float32] | None) -> None:
-    """Puts the values in an input's place. With `steps`, they are whole numbers of those."""
+def _bind(port: Any, values: NDArray[Any], rounding: Rounding | None) -> None:
+    """Puts the values in an input's place. With a `rounding`, they are whole numbers."""
     ops, zero, one = ov.opset13, np.float32(0), np.float32(1)
-    if steps is None:
+    if rounding is None:
         port.replace(ops.constant(values.astype(np.float32, order="C")).output(0))
         return
     # OpenVINO runs a convolution in 8 bits where it finds this pattern.
     readers = (reader.get_node() for reader in port.get_target_inputs())
-    (given,) = (node.input(0) for node in readers if node.get_type_name() == "Convolution")
+    (convolution,) = (node for node in readers if node.get_type_name() == "Convolution")
+    given, takers = convolution.input(0), convolution.output(0).get_target_inputs()
     levels = ops.fake_quantize(given.get_source_output(), zero, one, zero, one, 256)
     given.replace_source_output(levels.output(0))
     whole = ops.convert(ops.constant(values.astype(np.int8, order="C")), "f32")
-    port.replace(ops.multiply(whole, ops.constant(steps)).output(0))
+    port.replace(ops.multiply(whole, ops.constant(rounding.steps)).output(0))
+    mended = ops.add(convolution, ops.constant(rounding.biases))
+    for taker in takers:
+        taker.replace_source_output(mended.output(0))
+
+
+def _compile(model: Any, config: dict[str, Any], cached: bool) -> Any:
+    if cached:
+        with suppress(OSError):  # Grading needs no writable home.
+            folder = cache_folder("graphs/kneeoa")
+            # OpenVINO writes its file in place, where another process could read a part of it.
+            with FileLock(folder / "lock", timeout=30):
+                return _CORE.compile_model(model, "CPU", config | {"CACHE_DIR": str(folder)})
+    return _CORE.compile_model(model, "CPU", config)
 
 
 class Graph:
@@ -38,28 +55,33 @@ class Graph:
 
     The weights come from a model's own file, so they are stored once and one graph serves many
     models. Each core takes whole images, so no result depends on its neighbours in a batch.
+    With `cached`, the compiled graph stays on disk, which saves most of the next start.
     """
 
     def __init__(
-        self, onnx: Path | bytes, weights: Mapping[str, NDArray[Any]], precision: str = "fp32"
+        self,
+        onnx: Path | bytes,
+        weights: Mapping[str, NDArray[Any]],
+        precision: str = "fp32",
+        cached: bool = False,
     ):
-        model, steps = _CORE.read_model(onnx), dict[str, NDArray[np.float32]]()
+        model, roundings = _CORE.read_model(onnx), dict[str, Rounding]()
         if precision == "int8":
-            weights, steps = quantise(weights)
+            weights, roundings = quantise(weights)
         image, *others = model.get_parameters()
         for parameter in others:
             name = parameter.get_friendly_name()
-            _bind(parameter.output(0), weights[name], steps.get(name))
+            _bind(parameter.output(0), weights[name], roundings.get(name))
         bound = ov.Model(model.get_results(), [image])
         if (shape := image.get_partial_shape()).is_dynamic:
             bound.reshape([1, *(length.get_length() for length in [*shape][1:])])
         native = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         config = {
             "PERFORMANCE_HINT": "THROUGHPUT",
-            "INFERENCE_PRECISION_HINT": "bf16" if precision != "fp32" and native else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" and native else "f32",
             "ENABLE_CPU_PINNING": False,
         }
-        self._compiled = _CORE.compile_model(bound, "CPU", config)
+        self._compiled = _compile(bound, config, cached)
         self._own = threading.local()
 
     def __call__(self, images: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from kneeoa.inference.fidelity import witnessed
 from kneeoa.inference.model import GRAPHS, graph_for
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle, save_bundle
 from kneeoa.models.graphs import to_onnx
@@ -49,7 +50,8 @@ def main() -> None:
         bundle = load_bundle(run)
         if not graph_for(bundle.architecture):
             parser.error("this network has no shipped graph: add it to GRAPHS")
-        save_bundle(replace(bundle, weights=halved(bundle.weights)), SHIPPED_MODEL)
+        bundle = replace(bundle, weights=halved(bundle.weights), precision="int8")
+        save_bundle(witnessed(bundle), SHIPPED_MODEL)
     for architecture, path in GRAPHS.items():
         write_graph(Network(replace(architecture, classes=5)), architecture.shape, path)
 

@@ -51,8 +51,8 @@ def add_grading(command: argparse.ArgumentParser) -> None:
     add("--model", action="append", default=[], type=Path, help=text)
     add("--task", help="the model's task, or a coarser one")
     add("--device", default="auto", choices=_DEVICES)
-    text = "bf16 and int8 are faster, and move probabilities slightly"
-    add("--precision", default="fp32", choices=["fp32", "bf16", "int8"], help=text)
+    text = "bf16 and int8 are faster, and move probabilities slightly (default: as the model)"
+    add("--precision", default="auto", choices=["auto", "fp32", "bf16", "int8"], help=text)
     add("--locate", action=switch, help="find and frame the knees first (default: as the model)")
     add("--mirror", action=switch, help="grade the mirror image too (default: as the model)")
 

@@ -58,7 +58,7 @@ def read_knees(model: Model, squares: Iterable[NDArray[np.uint8]]) -> tuple[Floa
     bare = replace(
         bundle, architecture=architecture, weights=bundle.weights | passing, witness=None
     )
-    features = Model(bare, model.device).logits(squares)
+    features = Model(bare, model.device, model.precision).logits(squares)
     return features, (features @ weight.T + bias) / bundle.temperature
 
 

@@ -29,7 +29,7 @@ class Grader:
         models: Model folders, or the run folders that hold them. The default is the shipped model.
         task: A task's name or YAML file. The default is the coarsest of the models' own.
         device: `auto`, `cpu`, `cuda` or `mps`.
-        precision: `fp32`, or `bf16` or `int8` for speed.
+        precision: `fp32`, `bf16` or `int8`. The default is each model's own.
         locate: Whether to find and frame the knees first. The default is the models' own way.
         mirror: Whether to grade the mirror image too. The default is each model's own way.
         ignore_tags: The DICOM tags not to believe: any of `view`, `side` and `patient`.
@@ -40,7 +40,7 @@ class Grader:
         *models: str | Path,
         task: str | None = None,
         device: str = "auto",
-        precision: Precision = "fp32",
+        precision: Precision = "auto",
         locate: bool | None = None,
         mirror: bool | None = None,
         ignore_tags: str | Collection[TagKind] = (),
@@ -59,7 +59,8 @@ class Grader:
         self.models = [Model(bundle, device, precision) for bundle in bundles]
         self.synthetic = any(bundle.synthetic for bundle in bundles)
         self.locates = any(model.preprocessing.locate != "never" for model in self.models)
-        self.finder = Finder([model.preprocessing for model in self.models], ignored, precision)
+        ways = [model.preprocessing for model in self.models]
+        self.finder = Finder(ways, ignored, "bf16" if precision in ("bf16", "int8") else "fp32")
         self.name = " + ".join(bundle.name for bundle in bundles)
 
     def _graded(self, knee: Grade, probabilities: list[float], certainty: list[float]) -> Grade:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from kneeoa.imaging.preprocessing import Preprocessing
 from kneeoa.models.architecture import Architecture, Transformer
-from kneeoa.models.bundle import Bundle, complete
+from kneeoa.models.bundle import SHIPPED_MODEL, Bundle, complete
 from kneeoa.storage import SHIPPED
 
-Precision = Literal["fp32", "bf16", "int8"]
+Precision = Literal["auto", "fp32", "bf16", "int8"]
 Forward = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 # The networks of the shipped model and of the default recipe, which grade without torch.
 GRAPHS = {
@@ -35,7 +35,7 @@ def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
 
     from kneeoa.devices import choose_precision, memory_format
 
-    bf16 = precision != "fp32" and choose_precision(device) == "bf16-mixed"
+    bf16 = precision in ("bf16", "int8") and choose_precision(device) == "bf16-mixed"
     layout = memory_format(device, "bf16-mixed" if bf16 else "32-true")
     network = bundle.checked_network().to(device, memory_format=layout)  # type: ignore[call-overload]
 
@@ -51,11 +51,12 @@ def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
 
 
 def _forward(bundle: Bundle, device: str, precision: Precision) -> Forward:
+    on_cpu = bundle.precision if precision == "auto" else precision
     if bundle.graph:
         from kneeoa.runtime import Graph
 
         with complete(bundle.folder):
-            return Graph(bundle.graph, {}, precision)
+            return Graph(bundle.graph, {}, on_cpu)
     graph = graph_for(bundle.architecture)
     # Importing torch to look for a GPU would take longer than grading a hundred images.
     if graph and device == "auto" and not shutil.which("nvidia-smi"):
@@ -69,7 +70,9 @@ def _forward(bundle: Bundle, device: str, precision: Precision) -> Forward:
     from kneeoa.runtime import Graph
 
     with complete(bundle.folder):
-        return Graph(graph, bundle.weights, precision)
+        # Nothing clears that cache, so it takes one graph only.
+        cached = bundle.folder == SHIPPED_MODEL and on_cpu == "int8"
+        return Graph(graph, bundle.weights, on_cpu, cached)
 
 
 class Model:
@@ -77,7 +80,8 @@ class Model:
 
     def __init__(self, bundle: Bundle, device: str = "auto", precision: Precision = "fp32"):
         self.bundle, self.preprocessing = bundle, Preprocessing(**bundle.preprocessing)
-        self.device, self.forward = device, _forward(bundle, device, precision)
+        self.device, self.precision = device, precision
+        self.forward = _forward(bundle, device, precision)
 
     def logits(self, squares: Iterable[NDArray[np.uint8]]) -> NDArray[np.float64]:
         """Uncalibrated logits (images, classes), averaged with the mirror image's if it has one."""

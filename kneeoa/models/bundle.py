@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from kneeoa.models.network import Network
 
 # Version 1 has neither `mirror` nor `preprocessing.locate`: its models use neither.
-# Versions 1 and 2 have no `sha256`, `witness`, `limits`, `reader` or graph.
+# Versions 1 and 2 have no `sha256`, `witness`, `limits`, `reader`, `precision` or graph.
 FORMAT_VERSION = 3
 SHIPPED_NAME, SHIPPED_MODEL = "kneeoa", SHIPPED / "grader"
 _CARD, WEIGHTS_FILE, _GRAPH = "model.json", "model.safetensors", "network.onnx"
@@ -58,6 +58,8 @@ class Bundle:
 
     `graph` is ONNX, for a network that kneeoa cannot rebuild from `architecture`. Otherwise,
     `witness` holds the trained network's logits for `witness_input`.
+
+    `precision` is the one that it grades in on a CPU, unless it is told otherwise.
     """
 
     architecture: Architecture
@@ -74,6 +76,7 @@ class Bundle:
     witness: list[float] | None = None
     limits: Limits | None = None
     reader: Reader | None = None
+    precision: str = "fp32"
     checksum: str = ""  # of the folder that it was loaded from
 
     @property
@@ -151,6 +154,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "temperature": bundle.temperature,
         "limits": bundle.limits and asdict(bundle.limits),
         "reader": bundle.reader and asdict(bundle.reader),
+        "precision": bundle.precision,
         "initial_weights": bundle.initial_weights,
         "witness": bundle.witness,
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
@@ -196,6 +200,7 @@ def load_bundle(path: Path) -> Bundle:
             card.get("witness"),
             Limits(**card["limits"]) if card.get("limits") else None,
             Reader(**card["reader"]) if card.get("reader") else None,
+            card.get("precision", "fp32"),
             hashlib.sha256(
                 repr([card, checksums or checksum(folder / WEIGHTS_FILE)]).encode()
             ).hexdigest(),

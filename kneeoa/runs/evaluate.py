@@ -73,7 +73,7 @@ def evaluate(
     *,
     stress: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: Precision = "auto",
     locate: bool | None = None,
     mirror: bool | None = None,
     **source_options: Any,

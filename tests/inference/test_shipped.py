@@ -66,14 +66,27 @@ def test_the_default_recipes_network_has_a_graph():
         assert logits == pytest.approx(bundle.network(torch.tensor(image)).numpy(), abs=1e-3)
 
 
-@pytest.mark.parametrize("precision", ["int8", "bf16"])
-def test_a_lower_precision_moves_probabilities_only_slightly(precision, grader, knees):
-    ours, exact = (
+def test_a_lower_precision_moves_probabilities_only_slightly(grader, knees):
+    default, bf16, exact = (
         np.array([grade.probabilities for grade in one.grade(knees / "val")])
-        for one in (Grader(device="cpu", precision=precision), grader)
+        for one in (grader, *(Grader(device="cpu", precision=p) for p in ("bf16", "fp32")))
     )
-    assert np.abs(ours - exact).mean() < 0.015 < np.abs(exact - exact.mean(axis=0)).mean() / 3
-    assert precision == "bf16" or not np.allclose(ours, exact, atol=1e-3)
+    assert 1e-4 < np.abs(default - exact).mean() < 0.005
+    assert np.abs(bf16 - exact).mean() < 0.015 < np.abs(exact - exact.mean(axis=0)).mean() / 3
+
+
+def test_the_compiled_graph_is_kept_and_may_be_cut_short_or_unwritable(tmp_path, monkeypatch):
+    def logits(cache):
+        monkeypatch.setenv("KNEEOA_CACHE", str(cache))
+        return Model(load_bundle(SHIPPED_MODEL), "cpu", "int8").logits([knee(size=224)]).tolist()
+
+    first, (kept,) = logits(tmp_path), tmp_path.rglob("*.blob")
+    written = kept.stat().st_mtime_ns
+    assert (logits(tmp_path), kept.stat().st_mtime_ns) == (first, written)
+    half = kept.read_bytes()[: kept.stat().st_size // 2]
+    kept.unlink()
+    kept.write_bytes(half)
+    assert logits(tmp_path) == first == logits(kept / "not a folder")
 
 
 def test_predict_needs_no_model_and_loads_no_torch_or_telemetry(tmp_path):
