@@ -62,7 +62,7 @@ def handled(square: Square, rng: np.random.Generator) -> Square:
     image = square.astype(np.float32)
     # A dim film leaves room for a white that is far brighter than its bone.
     white, black = 255 * (1 + rng.uniform(0, 1.2) ** 2), -rng.uniform(0, 100)
-    tilt, letters, more_letters, border, jpeg = rng.random(5) < [0.5, 0.4, 0.1, 0.3, 0.35]
+    tilt, letters, more_letters, border, jpeg = rng.random(5) < [0.85, 0.4, 0.1, 0.05, 0.25]
     if tilt:
         image = tilted(image, rng.uniform(-9, 9), black if rng.random() < 0.5 else None)
     for _ in range(int(letters) + int(more_letters)):
@@ -70,8 +70,8 @@ def handled(square: Square, rng: np.random.Generator) -> Square:
     if border:
         image = _framed(image, white if rng.random() < 0.7 else black, rng)
     if jpeg:  # The stretch magnifies the artefacts of a film of low contrast.
-        dim = (image - image.min()) * rng.uniform(90, 255) / max(float(np.ptp(image)), 1)
-        image = as_jpeg(dim.astype(np.float32), int(rng.integers(50, 96)))
+        dim = (image - image.min()) * rng.uniform(150, 255) / max(float(np.ptp(image)), 1)
+        image = as_jpeg(dim.astype(np.float32), int(rng.integers(65, 96)))
     ends = np.quantile(image[::2, ::2], [1 / TAIL, 1 - 1 / TAIL])
     levels = (image - ends[0]) * (255 / max(ends[1] - ends[0], 1))
     return np.asarray(np.rint(levels).clip(0, 255), np.uint8)
