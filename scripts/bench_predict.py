@@ -11,43 +11,40 @@ import time
 from pathlib import Path
 from statistics import median
 
+import fracatlas
 import tables
 from composites import write_film
 from safetensors.numpy import save_file
-from timing import timed
+from timing import ROOT, timed
 
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
 from kneeoa.runs.provenance import hardware
 
 # Status 1 only says that some image was turned away.
-KNEEOA = ["-c", "from kneeoa.cli import main; main()", "predict", "--device=cpu"]
-FAST = "--precision int8 --no-mirror"
+KNEEOA = ["-P", "-c", "from kneeoa.cli import main; main()", "predict", "--device=cpu"]
+EARLIER = "(earlier release)"
 # Input, and the options of each contestant. The peer's start with --views.
 CASES = {
-    "1 crop": ["--views 1", "", FAST],
-    "2000 crops": [
-        "--views 1",
-        FAST,
-        "--precision bf16 --no-mirror",
-        "--no-mirror",
-        "--views 2",
-        "--precision int8",
-        "",
-    ],
-    "100 crops": [FAST],
-    "20000 crops": [FAST],
-    "40 films": ["--views 1", FAST, ""],
+    "1 crop": ["--views 2", "", "--precision fp32", EARLIER],
+    "500 crops": ["--views 2", "", "--precision fp32", "--views 1", "--no-mirror"],
+    "5000 crops": [""],
+    "200 legs": ["", EARLIER],
+    "40 films": ["", EARLIER],
 }
 
 
-def _fill(folder: Path, case: str, crops: list[Path]) -> int:
+def _fill(folder: Path, case: str, data: Path) -> int:
     count, kind = case.split()
+    files = sorted(data.glob("val/*/*.png"))
+    if kind == "legs":
+        held_out = fracatlas.listed(data.parent / "fracatlas", held_out=True)
+        files = [film.path for film in held_out if film.kind == "frontal leg"]
     folder.mkdir()
-    for number, crop in zip(range(int(count)), itertools.cycle(crops)):
+    for number, file in zip(range(int(count)), itertools.cycle(files)):
         if kind == "films":
-            write_film(folder / f"{number}.dcm", [crop, crops[-1 - number]], number)
+            write_film(folder / f"{number}.dcm", [file, files[-1 - number]], number)
         else:
-            (folder / f"{number}.png").symlink_to(crop)
+            (folder / f"{number}{file.suffix}").symlink_to(file)
     return int(count)
 
 
@@ -55,23 +52,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("KNEEOA_DATA"))
     parser.add_argument("--out", type=Path, default=tables.RESULTS / "grading.csv")
+    parser.add_argument("--earlier", type=Path, help="a checkout of a release to compare with")
+    parser.add_argument("--only", nargs="+", choices=CASES, default=[*CASES], help="the inputs")
     args = parser.parse_args()
     if args.data is None:
         parser.error("set KNEEOA_DATA to the kneeKL224 folder")
-    crops = sorted(args.data.resolve().glob("val/*/*.png"))
     with tempfile.TemporaryDirectory() as name:
         scratch, own = Path(name), load_bundle(SHIPPED_MODEL).weights
         backbone = {k.partition(".")[2]: v for k, v in own.items() if k.startswith("backbone.")}
         save_file(backbone, scratch / "peer")
         peer = ["scripts/timm_predict.py", f"--weights={scratch / 'peer'}"]
-        for case, contestants in CASES.items():
-            count, out = _fill(scratch / case, case, crops), scratch / "grades.csv"
-            for options in contestants:
+        for case in args.only:
+            count, out = _fill(scratch / case, case, args.data.resolve()), scratch / "grades.csv"
+            for options in (own for own in CASES[case] if own != EARLIER or args.earlier):
                 is_peer, times = options.startswith("--views"), []
+                code = {"PYTHONPATH": str(args.earlier.resolve() if options == EARLIER else ROOT)}
+                given = [str(scratch / case), f"--out={out}", *options.replace(EARLIER, "").split()]
                 for _ in range(3 if count == 1 else 1):
                     out.unlink(missing_ok=True)
-                    given = [str(scratch / case), f"--out={out}", *options.split()]
-                    started, _, memory = timed([*(peer if is_peer else KNEEOA), *given], {})
+                    started, _, memory = timed([*(peer if is_peer else KNEEOA), *given], code)
                     times.append(time.time() - started)
                     if len(out.read_bytes().splitlines()) < count:
                         raise SystemExit("The contestant did not finish.")

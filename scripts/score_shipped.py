@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -48,6 +49,10 @@ def _write_films(data: Path, folder: Path) -> Path:
     return folder / "films.csv"
 
 
+def _other_grades(ours: Scored, theirs: Scored) -> int:
+    return int((ours.probabilities.argmax(1) != theirs.probabilities.argmax(1)).sum())
+
+
 @dataclass
 class Scorer:
     data: Path
@@ -70,10 +75,14 @@ class Scorer:
         return path
 
     def steadiness(self) -> None:
-        found = evaluate(self.data, split="val", stress=True).metrics["stress"]
-        header, rows = stress_table(found)
-        named = [dict(zip(header, row, strict=True)) for row in rows]
-        tables.record(tables.RESULTS / "steadiness.csv", named, "change")
+        sources: dict[str, dict[str, Any]] = {
+            "validation": {"data": self.data, "split": "val"},
+            "digital-knee-sample": {"data": self.hospital, "exclude": [str(self._copies())]},
+        }
+        for name, given in sources.items():
+            header, rows = stress_table(evaluate(**given, stress=True).metrics["stress"])
+            named = [{"data": name} | dict(zip(header, row, strict=True)) for row in rows]
+            tables.record(tables.RESULTS / "steadiness.csv", named, "data", "change")
 
     def fine_tune(self) -> dict[str, Scored]:
         audit, sweep = self.scratch / "audit", self.scratch / "folds"
@@ -99,8 +108,7 @@ class Scorer:
             self.steadiness()
             return {}
         if group == "validation":
-            ways: tuple[str, ...] = ("", "--no-locate", "--no-mirror", "--precision int8")
-            ways += ("--no-mirror --precision bf16", "--no-mirror --precision int8")
+            ways = ("", "--precision fp32", "--no-mirror")
             return {
                 f"`{way}`" if way else "default": self.evaluate(self.data, f"--split val {way}")
                 for way in ways
@@ -141,6 +149,9 @@ def main() -> None:
                 found, "accuracy", "balanced_accuracy", "qwk", "mae", "ece"
             )
             row["confusion_matrix"] = str(found["confusion_matrix"])
+            row["other_grades"] = (
+                _other_grades(scored, cases["default"]) if group == "validation" else ""
+            )
             tables.record(tables.RESULTS / "shipped.csv", [row], "group", "case")
             if column := CLINICAL_CASES.get(case):
                 rows = [

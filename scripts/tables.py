@@ -110,14 +110,16 @@ class Tables:
         return [
             {"": row["case"], "images": row["n"], "turned away": row["turned_away"]}
             | {title: _figure(row, name) for name, title in titles.items()}
+            | ({"other grades": row["other_grades"]} if row["other_grades"] else {})
             for row in self.read("shipped")
             if row["group"] == group
         ]
 
-    def clinical(self) -> list[Row]:
+    def by_data(self, name: str, key: str, value: str) -> list[Row]:
+        """A row for each `key`, and a column for each data set."""
         rows: dict[str, Row] = {}
-        for row in self.read("clinical"):
-            rows.setdefault(row["metric"], {"": row["metric"]})[row["data"]] = row["value"]
+        for row in self.read(name):
+            rows.setdefault(row[key], {"": row[key]})[row["data"]] = row[value]
         return [*rows.values()]
 
     def columns(self, name: str, *columns: str) -> list[Row]:
