@@ -35,6 +35,10 @@ class Box(NamedTuple):
     def is_square(self) -> bool:
         return abs(self.size[0] / self.size[1] - 1) < 0.05
 
+    def mirrored(self, width: float) -> Box:
+        """Where it lies in the mirror image of a picture so wide."""
+        return Box(width - self.right, self.top, width - self.left, self.bottom)
+
     def within(self, image: NDArray[Any]) -> tuple[int, int, int, int]:
         """The whole pixels that lie in the picture: at least one."""
         height, width = image.shape

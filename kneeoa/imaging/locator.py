@@ -7,6 +7,7 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
@@ -90,10 +91,6 @@ def _is_tidy(box: Box, picture: Box) -> bool:
     return picture.is_square and near and all(0.82 < own / side < 1.25 for own in box.size)
 
 
-def _mirrored(box: Box, width: float) -> Box:
-    return Box(width - box.right, box.top, width - box.left, box.bottom)
-
-
 def _leans_left(image: Image) -> bool:
     """True of either a picture or its mirror image, whatever its grey scale."""
     edges = np.abs(np.diff(image, axis=0)).sum(axis=0, dtype=np.float64)
@@ -163,7 +160,7 @@ class Locator:
             return []
         if seen.score < _CERTAIN:
             flipped = np.ascontiguousarray(image[:, ::-1])
-            other = self._look_at(flipped, _mirrored(seen.box, image.shape[1]))
+            other = self._look_at(flipped, seen.box.mirrored(image.shape[1]))
             seen = seen._replace(score=(seen.score + (other.score if other else 0)) / 2)
         return [seen]
 
@@ -189,7 +186,7 @@ class Locator:
         if small_too and largest < _IN_SIGHT * max(image.shape):
             found += self._closer(image, self._in_parts(image))
         elif len(whole) == 1 and _half(whole[0].box, image.shape[1]):
-            found += self._close_look(image, _mirrored(whole[0].box, image.shape[1]))
+            found += self._close_look(image, whole[0].box.mirrored(image.shape[1]))
         return [
             k._replace(box=picture) if _is_tidy(k.box, picture) else k for k in _distinct(found)
         ]
@@ -225,9 +222,9 @@ class Locator:
         # A picture and its mirror image are searched as one, and so get the same frames.
         mirror, found = _leans_left(small), []
         factors = np.tile(np.divide(inner.shape, small.shape)[::-1], 2)
-        seen = self._upright(np.ascontiguousarray(small[:, :: -1 if mirror else 1]))
+        seen = self._upright(working_copy(np.asarray(cv2.flip(inner, 1))) if mirror else small)
         for knee in (knee for knee in seen if knee.is_whole):
-            box = _mirrored(knee.box, small.shape[1]) if mirror else knee.box
+            box = knee.box.mirrored(small.shape[1]) if mirror else knee.box
             frame = Box(*(factors * box + (left, top) * 2).round(3).tolist())
             if (side := round(max(frame.size))) < _LEAST_FRAME:
                 raise NoKnee(f"too small: the knee spans {side} pixels, and needs {_LEAST_FRAME}")

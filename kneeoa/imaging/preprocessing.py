@@ -44,6 +44,13 @@ def is_negative(image: NDArray[np.float32]) -> bool:
     return bool(np.sign(np.median(limb, axis=1, keepdims=True) - ends).mean() < 0)
 
 
+def _cut_alike(image: NDArray[np.float32], frame: Box, size: int) -> NDArray[np.float32]:
+    """Rounds in the same way for a picture and its mirror image."""
+    if frame.centre[0] <= (width := image.shape[1]) / 2:
+        return cut(image, frame, size)[0]
+    return np.asarray(cv2.flip(cut(image[:, ::-1], frame.mirrored(width), size)[0], 1))
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Fits an image into a square of `size` pixels, of which the network sees `rows`.
@@ -90,7 +97,7 @@ class Preprocessing:
             image = image[top:bottom, left:right]
             frame = Box(*np.subtract(frame, (left, top) * 2).tolist())
         if frame != Box.of(image):
-            part, padding = cut(image, frame, self.size)[0], ((0, 0), (0, 0))
+            part, padding = _cut_alike(image, frame, self.size), ((0, 0), (0, 0))
         else:
             part, padding = self._shrink(image)
         low, high = require_content(image, part)

@@ -101,12 +101,14 @@ def test_predict_needs_no_model_and_loads_no_torch_or_telemetry(tmp_path):
     assert read_csv(tmp_path / "grades.csv")[0]["status"] == "ok"
 
 
-def test_a_negative_gets_its_positives_grades(grader, tmp_path):
+@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-3), ("auto", 0.01)])
+def test_a_negative_gets_its_positives_grades(precision, error, tmp_path):
+    grader = Grader(device="cpu", precision=precision)
     for name, pixels in {"crop": knee(), "film": film(knee(0, 0), knee(1, 4))[0]}.items():
         Image.fromarray(pixels).save(tmp_path / f"{name}-a.png")
         Image.fromarray(255 - pixels).save(tmp_path / f"{name}-b.png")
     grades = np.array([grade.probabilities for grade in grader.grade(tmp_path)])
-    assert grades[[0, 2, 3]] == pytest.approx(grades[[1, 4, 5]], abs=1e-3)
+    assert grades[[0, 2, 3]] == pytest.approx(grades[[1, 4, 5]], abs=error)
 
 
 @pytest.mark.parametrize(
@@ -214,3 +216,11 @@ def test_fine_tuning_starts_from_the_shipped_weights(tmp_path, monkeypatch):
     assert ours.seen.fingerprints > shipped.seen.fingerprints
     assert metrics(tmp_path / "run")["weights"] == "the shipped model"
     assert json.loads((tmp_path / "run/run.json").read_text())["weights"]["source"] == "kneeoa"
+
+
+def test_a_mirrored_film_gets_exactly_the_same_probabilities(grader, tmp_path):
+    picture = film(knee(0, 1), knee(1, 2), size=(611, 833), side=201)[0]
+    for name, pixels in {"a": picture, "b": picture[:, ::-1]}.items():
+        Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+    first, second, third, fourth = (grade.probabilities for grade in grader.grade(tmp_path))
+    assert (first, second) == (fourth, third) and first != second
