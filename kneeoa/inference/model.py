@@ -70,7 +70,7 @@ def _forward(bundle: Bundle, device: str, precision: Precision) -> Forward:
     from kneeoa.runtime import Graph
 
     with complete(bundle.folder):
-        # Nothing clears that cache, so it takes one graph only.
+        # Nothing clears that cache, so it takes only the shipped network's graphs.
         cached = bundle.folder == SHIPPED_MODEL and on_cpu == "int8"
         return Graph(graph, bundle.weights, on_cpu, cached)
 
