@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scenes import SIDE, Example, Scenes
-from surgery import altered
+from surgery import JOINT_LINE, altered
 
 from kneeoa.imaging.boxes import Box
 from kneeoa.imaging.images import read_image
@@ -48,6 +48,12 @@ class Labelled:
     lures: list[Box]
 
 
+def _square(frame: Box) -> Box:
+    """The films' pixels are square. Left to itself, the locator frames these knees too tall."""
+    (x, y), (width, height) = frame.centre, frame.size
+    return Box.around(x, y + JOINT_LINE * (height - width), width, width)
+
+
 def _knees(kind: str, seen: list[Sighting]) -> list[Box] | None:
     """None where the locator and the authors' labels leave doubt."""
     if kind == "no leg":
@@ -63,7 +69,8 @@ def label(film: Listed, locator: Locator) -> Labelled | None:
     image = working_copy(read_image(film.path))
     if (knees := _knees(film.kind, seen := locator.survey(image))) is None:
         return None
-    return Labelled(image.astype(np.uint8), knees, [s.box for s in seen if s.box not in knees])
+    lures = [s.box for s in seen if s.box not in knees]
+    return Labelled(image.astype(np.uint8), [*map(_square, knees)], lures)
 
 
 def _busy_place(pixels: NDArray[np.uint8], rng: np.random.Generator) -> tuple[float, float]:
