@@ -1,10 +1,13 @@
 """Rectangles in a picture, and cutting them out."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+
+Tone = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 
 class Box(NamedTuple):
@@ -82,17 +85,16 @@ def shrunk(image: NDArray[np.float32], longest: int) -> NDArray[np.float32]:
 
 
 def cut(
-    image: NDArray[np.float32], box: Box, size: int
+    image: NDArray[np.float32], box: Box, size: int, tone: Tone = np.asarray
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Maps `box` onto a square. Also returns how much of each pixel the picture covers.
 
-    Past the picture, its edge goes on. No edge is rounded, so that a file's bit depth, which moves
-    a box by a hair, cannot move it by a pixel.
+    Past the picture, its edge goes on. `tone` maps the greys first, of no more pixels than needed.
     """
     scales = np.divide(box.size, size)
     blur = np.maximum(0.33 * np.sqrt(np.maximum(scales**2 - 1, 0)), 0.01)
     left, top, right, bottom = Box.around(*box.centre, *(box.size + 8 * blur + 6)).within(image)
-    part = cv2.GaussianBlur(image[top:bottom, left:right], (0, 0), blur[0], sigmaY=blur[1])
+    part = cv2.GaussianBlur(tone(image[top:bottom, left:right]), (0, 0), blur[0], sigmaY=blur[1])
     start = np.subtract(box[:2], (left, top)) + scales / 2 - 0.5
     flags, border = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
     square = cv2.warpAffine(

@@ -225,7 +225,7 @@ class Locator:
         seen = self._upright(working_copy(np.asarray(cv2.flip(inner, 1))) if mirror else small)
         for knee in (knee for knee in seen if knee.is_whole):
             box = knee.box.mirrored(small.shape[1]) if mirror else knee.box
-            frame = Box(*(factors * box + (left, top) * 2).round(3).tolist())
+            frame = Box(*(factors * box + (left, top) * 2).round(1).tolist())
             if (side := round(max(frame.size))) < _LEAST_FRAME:
                 raise NoKnee(f"too small: the knee spans {side} pixels, and needs {_LEAST_FRAME}")
             half = _half(frame, image.shape[1])

@@ -1,13 +1,14 @@
 """The one preprocessing, for training and grading alike."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kneeoa.imaging.boxes import Box, Knee, cut, resized
+from kneeoa.imaging.boxes import Box, Knee, Tone, cut, resized
 from kneeoa.imaging.images import ImageError
 from kneeoa.imaging.sides import is_other_side
 
@@ -44,11 +45,19 @@ def is_negative(image: NDArray[np.float32]) -> bool:
     return bool(np.sign(np.median(limb, axis=1, keepdims=True) - ends).mean() < 0)
 
 
-def _cut_alike(image: NDArray[np.float32], frame: Box, size: int) -> NDArray[np.float32]:
+def _spanning_one(image: NDArray[np.float32], invert: bool) -> NDArray[np.float32]:
+    """Exactly the same for a picture, its copy in more bits and, inverted, its negative."""
+    low, high = image.min(), image.max()
+    return np.asarray((high - image if invert else image - low) / (high - low or 1))
+
+
+def _cut_alike(
+    image: NDArray[np.float32], frame: Box, size: int, tone: Tone
+) -> NDArray[np.float32]:
     """Rounds in the same way for a picture and its mirror image."""
     if frame.centre[0] <= (width := image.shape[1]) / 2:
-        return cut(image, frame, size)[0]
-    return np.asarray(cv2.flip(cut(image[:, ::-1], frame.mirrored(width), size)[0], 1))
+        return cut(image, frame, size, tone)[0]
+    return np.asarray(cv2.flip(cut(image[:, ::-1], frame.mirrored(width), size, tone)[0], 1))
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,22 @@ class Preprocessing:
         padding = (top, self.size - top - height), (left, self.size - left - width)
         return resized(image, width, height), padding
 
+    def _framed(
+        self, image: NDArray[np.float32], knee: Knee
+    ) -> tuple[NDArray[np.float32], Padding]:
+        """The greys are settled before any rounding, which a network in 8 bits would magnify."""
+        frame, tone = (
+            knee.frame,
+            partial(_spanning_one, invert=knee.negative and self.fix_negatives),
+        )
+        if knee.field:
+            left, top, right, bottom = knee.field
+            image = image[top:bottom, left:right]
+            frame = Box(*np.subtract(frame, (left, top) * 2).tolist())
+        if frame == Box.of(image):
+            return self._shrink(tone(image))
+        return _cut_alike(image, frame, self.size, tone), ((0, 0), (0, 0))
+
     def fit(
         self, image: NDArray[np.float32], knee: Knee | None = None
     ) -> tuple[NDArray[np.uint8], bool]:
@@ -91,20 +116,14 @@ class Preprocessing:
 
         Also returns whether it looked like a negative.
         """
-        frame = knee.frame if knee else Box.of(image)
-        if knee and knee.field:
-            left, top, right, bottom = knee.field
-            image = image[top:bottom, left:right]
-            frame = Box(*np.subtract(frame, (left, top) * 2).tolist())
-        if frame != Box.of(image):
-            part, padding = _cut_alike(image, frame, self.size), ((0, 0), (0, 0))
+        if knee:
+            (part, padding), negative = self._framed(image, knee), knee.negative
         else:
             part, padding = self._shrink(image)
         low, high = require_content(image, part)
         scale = 255 / (high - low)
         levels = np.clip((part - low) * scale, 0, 255)
-        negative = knee.negative if knee else is_negative(levels)
-        if negative and self.fix_negatives:
+        if not knee and (negative := is_negative(levels)) and self.fix_negatives:
             # Not 255 - levels, whose halves would round the other way than the positive's.
             levels = np.clip((high - part) * scale, 0, 255)
         return np.pad(np.rint(levels).astype(np.uint8), padding), negative

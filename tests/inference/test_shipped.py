@@ -101,14 +101,13 @@ def test_predict_needs_no_model_and_loads_no_torch_or_telemetry(tmp_path):
     assert read_csv(tmp_path / "grades.csv")[0]["status"] == "ok"
 
 
-@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-3), ("auto", 0.01)])
-def test_a_negative_gets_its_positives_grades(precision, error, tmp_path):
-    grader = Grader(device="cpu", precision=precision)
+def test_a_negative_and_a_16_bit_copy_get_exactly_the_originals_answers(tmp_path):
     for name, pixels in {"crop": knee(), "film": film(knee(0, 0), knee(1, 4))[0]}.items():
-        Image.fromarray(pixels).save(tmp_path / f"{name}-a.png")
-        Image.fromarray(255 - pixels).save(tmp_path / f"{name}-b.png")
-    grades = np.array([grade.probabilities for grade in grader.grade(tmp_path)])
-    assert grades[[0, 2, 3]] == pytest.approx(grades[[1, 4, 5]], abs=error)
+        for kind, copy in enumerate([pixels, 255 - pixels, pixels.astype(np.uint16) * 257]):
+            Image.fromarray(copy).save(tmp_path / f"{kind}-{name}.png")
+    grades = [grade.probabilities for grade in Grader(device="cpu").grade(tmp_path)]
+    assert len({*grades}) == 3
+    assert grades == grades[:3] * 3
 
 
 @pytest.mark.parametrize(
