@@ -16,7 +16,7 @@ from kneeoa.imaging.handling import Change
 from kneeoa.imaging.tags import TagKind, tag_kinds
 from kneeoa.inference.certainty import assess
 from kneeoa.inference.finder import Finder, Framed, Grade, Watcher, find_images
-from kneeoa.inference.model import BATCH, Model, Precision
+from kneeoa.inference.model import BATCH, REDUCED, Model, Precision
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle
 from kneeoa.parallel import threaded
 from kneeoa.tasks import load_task
@@ -60,7 +60,7 @@ class Grader:
         self.synthetic = any(bundle.synthetic for bundle in bundles)
         self.locates = any(model.preprocessing.locate != "never" for model in self.models)
         ways = [model.preprocessing for model in self.models]
-        self.finder = Finder(ways, ignored, "bf16" if precision in ("bf16", "int8") else "fp32")
+        self.finder = Finder(ways, ignored, "bf16" if precision in REDUCED else "fp32")
         self.name = " + ".join(bundle.name for bundle in bundles)
 
     def _graded(self, knee: Grade, probabilities: list[float], certainty: list[float]) -> Grade:

@@ -23,6 +23,8 @@ GRAPHS = {
     Architecture("densenet169", 0, (96, 224), Transformer(), pool="avgmax"): SHIPPED / "quick.onnx",
 }
 BATCH = 16
+# The precisions that ask for bf16 of a network that has no 8-bit form.
+REDUCED = ("bf16", "int8")
 
 
 def graph_for(architecture: Architecture) -> Path | None:
@@ -35,7 +37,7 @@ def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
 
     from kneeoa.devices import choose_precision, memory_format
 
-    bf16 = precision in ("bf16", "int8") and choose_precision(device) == "bf16-mixed"
+    bf16 = precision in REDUCED and choose_precision(device) == "bf16-mixed"
     layout = memory_format(device, "bf16-mixed" if bf16 else "32-true")
     network = bundle.checked_network().to(device, memory_format=layout)  # type: ignore[call-overload]
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import timm
 import torch
-from scipy.ndimage import gaussian_filter
 from timm.models import group_parameters
 from timm.models.densenet import DenseBlock
 from torch import Tensor, nn
@@ -91,6 +90,8 @@ class Network(nn.Module):
     @torch.no_grad()
     def blur(self, sigma: float) -> None:
         """Blurs the first convolution's kernels, which is nearly to blur every image."""
+        from scipy.ndimage import gaussian_filter
+
         first = next((own for own in self.backbone.modules() if isinstance(own, nn.Conv2d)), None)
         if first is None:
             raise UserError("model.blur needs a network with a convolution.")

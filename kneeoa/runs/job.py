@@ -202,7 +202,7 @@ def prepare(settings: Settings, folder: RunFolder, limit: TimeLimit, record_it: 
         raise UserError("optim.classifier_rate needs a timm backbone with a linear classifier.")
     storing = time.time() - began  # That of a user's network is tried here too.
     origin = weights.load_into(network, settings.task) if weights else "the last checkpoint"
-    if model.blur:
+    if model.blur and weights:
         network.blur(model.blur)
     data = _read(collection, external, settings, folder)
     val, test = (len(data.own.gradable(split)) for split in ("val", "test"))

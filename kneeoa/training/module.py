@@ -176,6 +176,16 @@ class KneeModule(pl.LightningModule):
         done = self.current_epoch + self.gce.consumed / self.gce.planned
         set_lr(self.trainer.optimizers[0], self.lr * self.schedule.factor(self._step, done))
 
+    def _learning(self, images: Tensor) -> Tensor:
+        return self._checked((self._compiled or self.network)(images), images)
+
+    def _answer(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The logits, and the penalty for answering otherwise for the clean knees."""
+        if not self.consistency:
+            return self._learning(images[:, :1] if self.teachers else images), 0.0
+        altered, clean = self._learning(torch.cat(images.chunk(2, 1))).float().chunk(2)
+        return (altered + clean) / 2, self.consistency * divergence(altered, clean)
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch
         targets = labels
@@ -183,17 +193,10 @@ class KneeModule(pl.LightningModule):
             images, targets = mix(images, labels, len(self.task.classes), self.mixup)
         if self.teachers:
             targets = self.teachers(images[:, 1:], targets)
-        if self.consistency:
-            images = torch.cat(images.chunk(2, 1))
-        elif self.teachers:
-            images = images[:, :1]
-        logits, penalty = self._checked((self._compiled or self.network)(images), images), None
-        if self.consistency:
-            altered, clean = logits.float().chunk(2)
-            logits, penalty = (altered + clean) / 2, self.consistency * divergence(altered, clean)
+        logits, penalty = self._answer(images)
         self.train_accuracy.update((logits.argmax(1) == labels).float())
-        loss = self.gce(logits, targets)
-        return loss if penalty is None else loss + penalty
+        loss: Tensor = self.gce(logits, targets)
+        return loss + penalty
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.gce.end_batch()
