@@ -44,8 +44,8 @@ def test_blur_mutes_grain_and_keeps_the_answer_to_an_even_grey():
 
 def test_a_steadying_run_keeps_its_blur_and_its_front_end(run, knees, tmp_path):
     options = [f"data.source={knees}", f"model.weights={run}", "trainer.max_epochs=1"]
-    options += ["model.blur=1", "model.freeze=1", "model.front_end_epochs=0", "loss.consistency=4"]
-    assert train(tmp_path / "run", *options, "data.augment.handling=1") == 0
+    options += ["experiment=steady", "model.blur=1", "model.freeze=1"]
+    assert train(tmp_path / "run", *options) == 0
     parent, child = (load_bundle(folder).network for folder in (run, tmp_path / "run"))
     parent.blur(1.0)
     torch.testing.assert_close(child.stages()[0], parent.stages()[0])
