@@ -4,6 +4,7 @@ It also rewrites the shipped graphs, which is all that it does without a run.
 """
 
 import argparse
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,35 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from kneeoa.data.pixel_cache import Pixels
+from kneeoa.data.sources import read_source
+from kneeoa.inference.calibration import fit_temperature
+from kneeoa.inference.certainty import fit_limits
 from kneeoa.inference.fidelity import witnessed
-from kneeoa.inference.model import GRAPHS, graph_for
-from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle, save_bundle
+from kneeoa.inference.model import GRAPHS, Model, graph_for
+from kneeoa.models.bundle import SHIPPED_MODEL, Bundle, load_bundle, save_bundle
 from kneeoa.models.graphs import to_onnx
 from kneeoa.models.network import Network
+
+_STEM = "backbone.features.conv0.weight"
+
+
+def blended(bundle: Bundle, start: Bundle, share: float, data: Path) -> Bundle:
+    """Moves the weights a `share` of the way back to `start`, and calibrates on validation anew.
+
+    The stem keeps its blur.
+    """
+    weights = {
+        name: own + share * (start.weights[name] - own) if own.ndim and name != _STEM else own
+        for name, own in bundle.weights.items()
+    }
+    model, collection = Model(replace(bundle, weights=weights), "cpu"), read_source(data)
+    records = [record for record in collection.records if record.split == "val"]
+    pixels = Pixels(collection.source, records, model.preprocessing)
+    logits = model.logits(pixels[index] for index in range(len(records)))
+    labels = np.array([bundle.task.label(record.grade) for record in records])
+    bundle = replace(model.bundle, temperature=fit_temperature(labels, logits))
+    return replace(bundle, limits=fit_limits(labels, bundle.calibrated(logits)))
 
 
 def halved(weights: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
@@ -46,10 +71,18 @@ def write_graph(network: nn.Module, shape: tuple[int, int], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, nargs="?")
-    if run := parser.parse_args().run:
-        bundle = load_bundle(run)
+    parser.add_argument("--blend", type=Path, help="the model that the run started from")
+    parser.add_argument("--share", type=float, default=0.3, help="that model's share")
+    parser.add_argument("--data", type=Path, default=os.environ.get("KNEEOA_DATA"))
+    args = parser.parse_args()
+    if args.blend and args.data is None:
+        parser.error("set KNEEOA_DATA to the kneeKL224 folder")
+    if args.run:
+        bundle = load_bundle(args.run)
         if not graph_for(bundle.architecture):
             parser.error("this network has no shipped graph: add it to GRAPHS")
+        if args.blend:
+            bundle = blended(bundle, load_bundle(args.blend), args.share, args.data)
         bundle = replace(bundle, weights=halved(bundle.weights), precision="int8")
         save_bundle(witnessed(bundle), SHIPPED_MODEL)
     for architecture, path in GRAPHS.items():

@@ -1,16 +1,17 @@
 # @package _global_
-# Teaches the model in model.weights to give a knee its own answer for the clean film, whatever has
-# happened to that film. docs/training.md says what that costs.
+# Teaches the model in model.weights to give a knee the same answer, whatever has happened to the
+# film. docs/training.md says what that costs.
 defaults:
   - best
 
 data: # It sees knees as that model does.
   band: auto
   one_side: auto
+  balance: 0.4 # A steadier model gives KL1 less often, which this makes up for.
   batch_size: 16
   augment:
     flip: auto
-    look: 0.2 # Consistency under a look that hides detail costs accuracy.
+    look: 0.1 # Consistency under a look that hides detail costs accuracy.
     handling: 1.0
 model:
   pool: auto
@@ -19,14 +20,15 @@ model:
   freeze: 2
   front_end_epochs: 0
 loss:
-  teachers: ["${model.weights}"]
-  teacher_share: 0.8
+  ordinal: 0.5
   consistency: 4.0
 optim:
-  lr: 1.5e-4
+  lr: 1.0e-4
+  warmup_steps: 20
+  averaging: 0.3
   weight_decay: 0.1
 stopping:
   monitor: loss
   calibrated: true
 trainer:
-  max_epochs: 5
+  max_epochs: 4
