@@ -1,5 +1,5 @@
 # @package _global_
-# The shipped model's second stage, for radiographs of any hospital. docs/model-card.md has both.
+# The shipped model's second stage, for radiographs of any hospital. docs/model-card.md has all.
 defaults:
   - override /recipe: plain
   - override /stopping: none
