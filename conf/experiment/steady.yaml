@@ -7,7 +7,7 @@ defaults:
 data: # It sees knees as that model does.
   band: auto
   one_side: auto
-  balance: 0.4 # A steadier model gives KL1 less often, which this makes up for.
+  balance: 0.4 # A steadier model gives KL1 less often, which this partly offsets.
   batch_size: 16
   augment:
     flip: auto

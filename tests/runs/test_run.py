@@ -15,7 +15,7 @@ from tests.support import ROOT, files_decoded, kneeoa, metrics, same_weights, tr
 
 # These have tests of their own.
 ELSEWHERE = ["data=kaggle", "trainer=ddp", "experiment=search", "model=custom", "loss=custom"]
-ELSEWHERE += ["logger=wandb", "logger=mlflow", "experiment=plain_search", "experiment=steady"]
+ELSEWHERE += ["logger=wandb", "logger=mlflow", "experiment=plain_search"]
 CONFIGS = [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml"))]
 CONFIGS = [name for name in CONFIGS if name not in ELSEWHERE]
 PLATEAU_AT_3 = ("stopping.macro.tolerance=9", "stopping.macro.window=8", "trainer.max_epochs=20")
