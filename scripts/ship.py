@@ -17,8 +17,7 @@ from torch import nn
 
 from kneeoa.data.pixel_cache import Pixels
 from kneeoa.data.sources import read_source
-from kneeoa.inference.calibration import fit_temperature
-from kneeoa.inference.certainty import fit_limits
+from kneeoa.inference.calibration import calibrate
 from kneeoa.inference.fidelity import witnessed
 from kneeoa.inference.model import GRAPHS, Model, graph_for
 from kneeoa.models.bundle import SHIPPED_MODEL, Bundle, load_bundle, save_bundle
@@ -42,8 +41,8 @@ def blended(bundle: Bundle, start: Bundle, share: float, data: Path) -> Bundle:
     pixels = Pixels(collection.source, records, model.preprocessing)
     logits = model.logits(pixels[index] for index in range(len(records)))
     labels = np.array([bundle.task.label(record.grade) for record in records])
-    bundle = replace(model.bundle, temperature=fit_temperature(labels, logits))
-    return replace(bundle, limits=fit_limits(labels, bundle.calibrated(logits)))
+    calibrate(model.bundle, labels, logits)
+    return model.bundle
 
 
 def halved(weights: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

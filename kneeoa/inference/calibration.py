@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from kneeoa.inference.certainty import fit_limits
+from kneeoa.models.bundle import Bundle
+
 BINS = 10
 # A small validation split with no error would drive the temperature to zero.
 _LIMITS = (0.5, 5.0)
@@ -17,6 +20,12 @@ def fit_temperature(labels: NDArray[np.int64], logits: NDArray[np.float64]) -> f
         return float(-log_softmax(logits / temperature, axis=1)[range(len(labels)), labels].mean())
 
     return round(float(minimize_scalar(loss, bounds=_LIMITS, method="bounded").x), 4)
+
+
+def calibrate(bundle: Bundle, labels: NDArray[np.int64], logits: NDArray[np.float64]) -> None:
+    """Sets the temperature, and then the limits of the ranges."""
+    bundle.temperature = fit_temperature(labels, logits)
+    bundle.limits = fit_limits(labels, bundle.calibrated(logits))
 
 
 def confidence_bins(probabilities: NDArray[np.float64]) -> NDArray[np.int64]:

@@ -10,8 +10,8 @@ from kneeoa.data.counts import NOT_TRAINED_ON, describe_data
 from kneeoa.errors import UserError
 from kneeoa.evaluation.results import Scored, write_predictions
 from kneeoa.evaluation.subgroups import breakdown
-from kneeoa.inference.calibration import fit_temperature
-from kneeoa.inference.certainty import assess, fit_limits
+from kneeoa.inference.calibration import calibrate
+from kneeoa.inference.certainty import assess
 from kneeoa.inference.fidelity import faithful_model
 from kneeoa.inference.model import Model
 from kneeoa.models.bundle import Bundle, save_bundle
@@ -62,8 +62,7 @@ def _score(job: Job, model: Model, splits: tuple[str, ...]) -> dict[str, Scored]
         logits = model.logits(progress(f"Scoring {split}", len(found), squares))
         if split == "val":
             labels = np.array([task.label(dataset.records[index].grade) for index in found])
-            bundle.temperature = fit_temperature(labels, logits)
-            bundle.limits = fit_limits(labels, bundle.calibrated(logits))
+            calibrate(bundle, labels, logits)
         answers, sureness = (
             np.full((len(dataset.records), n), np.nan) for n in (len(task.classes), 3)
         )
