@@ -56,6 +56,7 @@ class Graph:
     The weights come from a model's own file, so they are stored once and one graph serves many
     models. Each core takes whole images, so no result depends on its neighbours in a batch.
     With `cached`, the compiled graph stays on disk, which saves most of the next start.
+    With `unpooled`, it ends at its last ReLU, whose maps a DenseNet's classifier pools.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Graph:
         weights: Mapping[str, NDArray[Any]],
         precision: str = "fp32",
         cached: bool = False,
+        unpooled: bool = False,
     ):
         model, roundings = _CORE.read_model(onnx), dict[str, Rounding]()
         if precision == "int8":
@@ -72,7 +74,9 @@ class Graph:
         for parameter in others:
             name = parameter.get_friendly_name()
             _bind(parameter.output(0), weights[name], roundings.get(name))
-        bound = ov.Model(model.get_results(), [image])
+        if unpooled:
+            *_, last = (op for op in model.get_ordered_ops() if op.get_type_name() == "Relu")
+        bound = ov.Model([ov.opset13.result(last)] if unpooled else model.get_results(), [image])
         if (shape := image.get_partial_shape()).is_dynamic:
             bound.reshape([1, *(length.get_length() for length in [*shape][1:])])
         native = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")

@@ -4,37 +4,67 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from kneeoa.inference.model import Model
+from kneeoa.models.bundle import Bundle
+
+Floats = NDArray[np.float32]
 
 
-def grad_cam(
-    model: Model, square: NDArray[np.uint8], grades: Sequence[int]
-) -> NDArray[np.float32] | None:
+def _slopes(logits: Floats, classes: list[int]) -> Floats:
+    """The gradient, by the logits, of the evidence for `classes` together.
+
+    Softmax ignores what all logits share, so the evidence does too.
+    """
+    slopes, odds = np.zeros_like(logits), np.exp(logits[classes] - logits[classes].max())
+    slopes[classes] = odds / odds.sum()
+    return slopes - 1 / len(logits)
+
+
+def _by_classifier(bundle: Bundle, maps: Floats, classes: list[int]) -> Floats:
+    """Behind a pooling, a map's mean gradient is in proportion to its weight in the classifier."""
+    weight, bias = (bundle.weights[f"backbone.classifier.{part}"] for part in ("weight", "bias"))
+    pooled = maps.mean((1, 2))
+    if bundle.architecture.pool == "avgmax":
+        pooled = (pooled + maps.max((1, 2))) / 2
+    return np.tensordot(_slopes(weight @ pooled + bias, classes) @ weight, maps, 1)
+
+
+def _by_autograd(bundle: Bundle, images: Floats, classes: list[int]) -> Floats | None:
+    import torch
+
+    network = bundle.network
+    with torch.no_grad():
+        given = torch.from_numpy(images).to(next(network.parameters()).device)
+        maps = network.backbone.forward_features(network.front_end(given))
+    if maps.ndim != 4:
+        return None
+    with torch.enable_grad():
+        logits = network.head(network.backbone.forward_head(maps.requires_grad_()))[0]
+        slopes = logits.new_tensor(_slopes(logits.numpy(force=True), classes))
+        (gradient,) = torch.autograd.grad(logits, maps, slopes)
+    if getattr(network.backbone, "output_fmt", "NCHW") == "NHWC":
+        maps, gradient = maps.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
+    return np.asarray((gradient.mean((2, 3), keepdim=True) * maps).sum(1)[0].numpy(force=True))
+
+
+def grad_cam(model: Model, square: NDArray[np.uint8], grades: Sequence[int]) -> Floats | None:
     """A map from 0 to 1 over the square's band, for the class that holds `grades`.
 
     None for a backbone without a feature map, and for a network that is stored as a graph.
     """
-    if model.bundle.graph:
+    if (bundle := model.bundle).graph:
         return None
-    network = model.bundle.network
-    image = torch.from_numpy(model.preprocessing.to_input(square))[None]
-    with torch.no_grad():
-        image = network.front_end(image.to(next(network.parameters()).device))
-        features = network.backbone.forward_features(image)
-    if features.ndim != 4:
+    images = model.preprocessing.to_input(square)[None]
+    classes = sorted({bundle.task.label(grade) for grade in grades})
+    if (maps := model.unpooled(images)) is not None:
+        evidence = _by_classifier(bundle, maps[0], classes)
+    elif (found := _by_autograd(bundle, images, classes)) is not None:
+        evidence = found
+    else:
         return None
-    with torch.enable_grad():
-        logits = network.head(network.backbone.forward_head(features.requires_grad_()))[0]
-        own = logits[sorted({model.bundle.task.label(grade) for grade in grades})]
-        # Softmax ignores what all logits share, so the map does too.
-        (gradient,) = torch.autograd.grad(own.logsumexp(0) - logits.mean(), features)
-    if getattr(network.backbone, "output_fmt", "NCHW") == "NHWC":
-        features, gradient = features.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
-    evidence = (gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1)[0].relu()
-    scaled = (evidence / evidence.max().clamp_min(1e-12)).cpu().numpy()
+    scaled = evidence.clip(0) / max(evidence.max(), 1e-12)
     heat = np.asarray(cv2.resize(scaled, model.preprocessing.shape[::-1]), np.float32)
     return heat[:, ::-1] if model.preprocessing.turns(square) else heat
 

@@ -1,6 +1,7 @@
 """One trained model on a device: fitted squares to probabilities."""
 
 import shutil
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import batched
@@ -52,29 +53,31 @@ def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
     return forward
 
 
-def _forward(bundle: Bundle, device: str, precision: Precision) -> Forward:
-    on_cpu = bundle.precision if precision == "auto" else precision
-    if bundle.graph:
-        from kneeoa.runtime import Graph
-
-        with complete(bundle.folder):
-            return Graph(bundle.graph, {}, on_cpu)
+def _torch_device(bundle: Bundle, device: str) -> str | None:
+    """None if the network runs as a graph."""
     graph = graph_for(bundle.architecture)
     # Importing torch to look for a GPU would take longer than grading a hundred images.
-    if graph and device == "auto" and not shutil.which("nvidia-smi"):
-        device = "cpu"
+    if bundle.graph or (graph and device == "auto" and not shutil.which("nvidia-smi")):
+        return None
     if device != "cpu":
         from kneeoa.devices import choose_device
 
         device = choose_device(device)
-    if device != "cpu" or not graph:
-        return _in_torch(bundle, device, precision)
+    return None if graph and device == "cpu" else device
+
+
+def _as_graph(bundle: Bundle, precision: Precision, unpooled: bool = False) -> Forward:
     from kneeoa.runtime import Graph
 
+    own = bundle.precision if precision == "auto" else precision
     with complete(bundle.folder):
+        if bundle.graph:
+            return Graph(bundle.graph, {}, own)
+        graph = graph_for(bundle.architecture)
+        assert graph
         # Nothing clears that cache, so it takes only the shipped network's graphs.
-        cached = bundle.folder == SHIPPED_MODEL and on_cpu == "int8"
-        return Graph(graph, bundle.weights, on_cpu, cached)
+        cached = bundle.folder == SHIPPED_MODEL and own == "int8"
+        return Graph(graph, bundle.weights, own, cached, unpooled)
 
 
 class Model:
@@ -83,7 +86,22 @@ class Model:
     def __init__(self, bundle: Bundle, device: str = "auto", precision: Precision = "fp32"):
         self.bundle, self.preprocessing = bundle, Preprocessing(**bundle.preprocessing)
         self.device, self.precision = device, precision
-        self.forward = _forward(bundle, device, precision)
+        self._torch = _torch_device(bundle, device)
+        self.forward = (
+            _in_torch(bundle, self._torch, precision)
+            if self._torch
+            else _as_graph(bundle, precision)
+        )
+        self._unpooled: Forward | None = None
+        self._compiling = threading.Lock()
+
+    def unpooled(self, images: NDArray[np.float32]) -> NDArray[np.float32] | None:
+        """The maps that the classifier pools, if a shipped graph runs the network."""
+        if self._torch or self.bundle.graph:
+            return None
+        with self._compiling:
+            self._unpooled = self._unpooled or _as_graph(self.bundle, self.precision, True)
+        return self._unpooled(images)
 
     def logits(self, squares: Iterable[NDArray[np.uint8]]) -> NDArray[np.float64]:
         """Uncalibrated logits (images, classes), averaged with the mirror image's if it has one."""

@@ -35,12 +35,13 @@ def _film(image: NDArray[np.float32], grade: Grade) -> Image.Image:
 
 def draw(grader: Grader, grade: Grade) -> Image.Image:
     assert grade.prediction is not None
-    model, square, names = grader.models[0], grader.square(grade), grader.task.names
+    model, image, names = grader.models[0], grader.image(grade), grader.task.names
+    square = grader.finder.squares(image, grade)[0]
     band = model.preprocessing.band(square)
     heat = grad_cam(model, square, grader.task.classes[grade.prediction])
     knee = Image.fromarray(band if heat is None else overlay(band, heat))
     knee = knee.resize((_PANEL, round(_PANEL * knee.height / knee.width)))
-    film = _film(grader.image(grade), grade)
+    film = _film(image, grade)
     left, bars = _PANEL + 2 * _MARGIN, _TITLE + knee.height + _MARGIN
     height = max(_TITLE + film.height, bars + _BAR * len(names)) + _MARGIN
     page = Image.new("RGB", (left + _PANEL + _MARGIN, height), "#15171a")
@@ -73,10 +74,16 @@ class PictureFolder:
         collecting_folder(path, "heatmaps", "--heatmaps")
         self.path, self.grader = path, grader
 
-    def save(self, row: int, grade: Grade) -> str:
+    def drawn(self, grade: Grade) -> tuple[Grade, bytes]:
+        """With its PNG file, which is empty if it has no grade. Threads may share the work."""
+        buffer = io.BytesIO()
+        if grade.prediction is not None:
+            draw(self.grader, grade).save(buffer, "PNG", compress_level=1)
+        return grade, buffer.getvalue()
+
+    def save(self, row: int, grade: Grade, content: bytes) -> str:
         """Returns its name. That ends in a checksum, so it never comes to mean another picture."""
-        draw(self.grader, grade).save(buffer := io.BytesIO(), "PNG", compress_level=1)
-        content, stem = buffer.getvalue(), re.sub(r"[^\w.-]", "_", grade.path.stem)[:50]
+        stem = re.sub(r"[^\w.-]", "_", grade.path.stem)[:50]
         parts = [f"{row:05d}", stem, grade.place, hashlib.sha256(content).hexdigest()[:12]]
         names = numbered(self.path / f"{'-'.join(filter(None, parts))}.png")
         # The user may have drawn on an earlier copy.

@@ -11,6 +11,7 @@ from kneeoa.imaging.tags import copied_tags, tag_keywords
 from kneeoa.inference.finder import Grade, find_images
 from kneeoa.inference.grader import Grader
 from kneeoa.outputs import OutputFile, free_name
+from kneeoa.parallel import threaded
 from kneeoa.spreadsheet import Row, growing_csv
 from kneeoa.storage import checksum
 from kneeoa.terminal import progress
@@ -100,9 +101,10 @@ def predict(
         if any(path.expanduser().resolve().is_relative_to(heatmaps.resolve()) for path in paths):
             raise UserError(f"{heatmaps} holds the images to grade. Name another --heatmaps.")
         pictures = PictureFolder(heatmaps, grader)
-    tally = Tally(grader.synthetic)
+    tally, grades = Tally(grader.synthetic), grader.stream(files)
+    drawn = threaded(pictures.drawn, grades) if pictures else ((grade, b"") for grade in grades)
     with _grades_file(output, grader.synthetic) as write, progress("Grading", len(files)) as bar:
-        for grade in grader.stream(files):
+        for grade, content in drawn:
             bar.update(grade.place != "left")
             if grade.skipped:
                 tally.skipped += 1
@@ -110,7 +112,7 @@ def predict(
             graded, picture = grade.prediction is not None, None
             if pictures:
                 number = tally.knees + len(tally.failures) + 1
-                picture = pictures.save(number, grade) if graded else ""
+                picture = pictures.save(number, grade, content) if graded else ""
             row = grade_row(grade, len(grader.task.classes), picture)
             write(row | copied_tags(grade.path, keywords))
             tally.knees += graded

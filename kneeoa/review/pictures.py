@@ -13,6 +13,7 @@ from kneeoa.imaging.content import thinned
 from kneeoa.imaging.films import Film
 from kneeoa.inference.finder import Framed, Grade
 from kneeoa.inference.grader import Grader
+from kneeoa.inference.heatmaps import grad_cam, overlay
 
 _FILM, _KNEE, _MARGIN = 700, 1400, 1.15
 # The page's first window runs between these. Beyond them is room for what it clips.
@@ -49,8 +50,6 @@ def pictures_of(film: Film, knees: Sequence[Framed]) -> list[Picture]:
 
 def heatmap(grader: Grader, knee: Grade, square: NDArray[np.uint8]) -> bytes | None:
     """A PNG of Grad-CAM on the rows that the model sees, if its network has a feature map."""
-    from kneeoa.inference.heatmaps import grad_cam, overlay  # It needs torch.
-
     assert knee.prediction is not None
     model = grader.models[0]
     if (heat := grad_cam(model, square, grader.task.classes[knee.prediction])) is None:

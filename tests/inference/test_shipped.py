@@ -13,6 +13,7 @@ from kneeoa import Grader
 from kneeoa.data.pixel_cache import Pixels
 from kneeoa.data.sources import read_source
 from kneeoa.imaging.boxes import Box
+from kneeoa.inference.heatmaps import grad_cam
 from kneeoa.inference.model import Model
 from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.bundle import SHIPPED_MODEL, load_bundle, witness_input
@@ -89,16 +90,32 @@ def test_the_compiled_graph_is_kept_and_may_be_cut_short_or_unwritable(tmp_path,
     assert logits(tmp_path) == first == logits(kept / "not a folder")
 
 
+@pytest.mark.parametrize(("pool", "grades"), [("avg", [3]), ("avg", [0, 1, 2]), ("avgmax", [1, 2])])
+def test_a_graphs_heatmap_is_that_of_autograd(pool, grades, monkeypatch):
+    bundle = replace(load_bundle(SHIPPED_MODEL), witness=None)
+    if pool == "avgmax":
+        bundle.architecture = Architecture("densenet169", 5, (96, 224), Transformer(), pool=pool)
+        bundle.weights["front_end.position"] = bundle.weights["front_end.position"][:, :84]
+        bundle.preprocessing["rows"] = (80, 176)
+    model, square = Model(bundle, "cpu"), knee(0, 3, 224)
+    heat = grad_cam(model, square, grades)
+    assert "network" not in vars(bundle)
+    assert np.ptp(heat) > 0.5
+    monkeypatch.setattr(model, "unpooled", lambda _: None)
+    assert heat == pytest.approx(grad_cam(model, square, grades), abs=2e-3)
+
+
 def test_predict_needs_no_model_and_loads_no_torch_or_telemetry(tmp_path):
     Image.fromarray(knee()).save(tmp_path / "knee.png")
     code = (
-        "import sys, kneeoa.cli; kneeoa.cli.main(['predict', 'knee.png', '--device=cpu']);"
+        "import sys, kneeoa.cli;"
+        "kneeoa.cli.main(['predict', 'knee.png', '--device=cpu', '--heatmaps=maps']);"
         "print(*(name for name, module in sys.modules.items() if module))"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
     loaded = {name.split(".")[0] for name in done.stdout.decode().split()}
     assert loaded & {"openvino", "torch", "openvino_telemetry"} == {"openvino"}
-    assert read_csv(tmp_path / "grades.csv")[0]["status"] == "ok"
+    assert (tmp_path / "maps" / read_csv(tmp_path / "grades.csv")[0]["heatmap"]).is_file()
 
 
 def test_a_negative_and_a_16_bit_copy_get_exactly_the_originals_answers(tmp_path):
