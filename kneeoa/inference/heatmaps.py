@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kneeoa.inference.model import Model
+from kneeoa.models.answering import softmax
 from kneeoa.models.bundle import Bundle
 
 Floats = NDArray[np.float32]
@@ -17,8 +18,8 @@ def _slopes(logits: Floats, classes: list[int]) -> Floats:
 
     Softmax ignores what all logits share, so the evidence does too.
     """
-    slopes, odds = np.zeros_like(logits), np.exp(logits[classes] - logits[classes].max())
-    slopes[classes] = odds / odds.sum()
+    slopes = np.zeros_like(logits)
+    slopes[classes] = softmax(logits[None, classes].astype(float))[0]
     return slopes - 1 / len(logits)
 
 
