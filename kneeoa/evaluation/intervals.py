@@ -56,6 +56,8 @@ def weighted_metrics(weights: Floats, labels: NDArray[np.int64], probabilities: 
     distance = np.abs(np.subtract.outer(range(count), range(count)))
     chance = np.einsum("bi,ij,bj->b", true, distance**2, said)
     excess = (probabilities.max(axis=1) - (guess == labels))[:, None]
+    binned = np.eye(BINS)[confidence_bins(probabilities)] * excess
+    gaps, observed = weights @ binned, binned.sum(axis=0) / len(labels)
     own = probabilities[np.arange(len(labels)), labels]
     return {
         "accuracy": np.nan_to_num(hits.sum(axis=1)) * total / everyone,
@@ -65,9 +67,9 @@ def weighted_metrics(weights: Floats, labels: NDArray[np.int64], probabilities: 
         "mae": (cells * distance).sum(axis=(1, 2)),
         "auroc": _mean_present(np.stack(areas, axis=1)),
         "loss": weights @ -np.log(np.maximum(own, 1e-30)),
-        "ece": np.abs(weights @ (np.eye(BINS)[confidence_bins(probabilities)] * excess)).sum(
-            axis=1
-        ),
+        "ece": np.abs(gaps).sum(axis=1),
+        # What is left of the observed error if all of this resample's noise had added to it.
+        "least_ece": (np.abs(observed) - np.abs(gaps - observed)).sum(axis=1).clip(0),
         **{f"{k}_{i}": values[:, i] for k, values in by_class.items() for i in range(count)},
     }
 
@@ -98,3 +100,12 @@ def interval(samples: Floats) -> list[float] | None:
     """The 2.5th and 97.5th percentile of the resamples in which the metric is defined."""
     defined = samples[np.isfinite(samples)]
     return np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) else None
+
+
+def calibration_interval(samples: Samples) -> list[float] | None:
+    """Noise adds to an absolute error, so that no resample shows a good calibration as good.
+
+    The lower end therefore comes from the triangle inequality.
+    """
+    least, most = interval(samples["least_ece"]), interval(samples["ece"])
+    return [least[0], most[1]] if least and most else None

@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from kneeoa.data.records import Record
 from kneeoa.evaluation.clinical import CLINICAL, OA, referrals, weighted_clinical
-from kneeoa.evaluation.intervals import Samples, bootstrap, interval, resample
+from kneeoa.evaluation.intervals import (
+    Samples,
+    bootstrap,
+    calibration_interval,
+    interval,
+    resample,
+)
 from kneeoa.evaluation.metrics import HEADLINE, baseline, score
 from kneeoa.spreadsheet import read_csv, write_csv
 from kneeoa.tasks import Task
@@ -92,6 +98,7 @@ class Scored:
                 kinds = ("precision", "recall", "f1", "specificity")
                 own["intervals"] = {kind: interval(samples[f"{kind}_{index}"]) for kind in kinds}
         intervals = {name: interval(samples[name]) for name in HEADLINE}
+        intervals["ece"] = calibration_interval(samples)
         return {**found, "intervals": intervals, "baseline": baseline(self.labels, names)}
 
 

@@ -1,11 +1,16 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn import metrics as sk
 
+from kneeoa.data.records import Record
 from kneeoa.evaluation.intervals import interval, resample, weighted_metrics
 from kneeoa.evaluation.metrics import HEADLINE, baseline, score
+from kneeoa.evaluation.results import Scored
 from kneeoa.inference.calibration import fit_temperature
+from kneeoa.tasks import load_task
 
 NAMES = ["KL0", "KL1", "KL2", "KL3", "KL4"]
 
@@ -81,6 +86,19 @@ def test_intervals_resample_patients_not_images():
     for given in (([""] * 400, labels, probabilities), copies):
         bounds = interval(resample(*given)["accuracy"])
         assert bounds == pytest.approx([accuracy - half, accuracy + half], abs=0.006)
+
+
+@pytest.mark.parametrize("overconfidence", [0, 0.03, 0.25])
+def test_the_calibration_interval_holds_the_true_error(overconfidence):
+    task, rng, bounds = load_task("5class"), np.random.default_rng(0), []
+    for _ in range(10):
+        confidence = rng.uniform(0.35, 1, 300)
+        wrong = rng.random(300) > confidence - overconfidence
+        records = [Record(Path(f"{n}.png"), int(grade)) for n, grade in enumerate(wrong)]
+        probabilities = np.c_[confidence, np.tile((1 - confidence[:, None]) / 4, 4)]
+        bounds.append(Scored(task, records, probabilities).scores()["intervals"]["ece"])
+    assert sum(low <= overconfidence <= high for low, high in bounds) >= 9
+    assert min(low for low, _ in bounds) >= overconfidence - 0.2
 
 
 def test_temperature_recovers_overconfidence():
