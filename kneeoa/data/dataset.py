@@ -44,7 +44,10 @@ def _patients(records: Sequence[Record]) -> list[list[int]]:
 
 def broken_files(records: Sequence[Record], problems: Sequence[str]) -> Finding:
     items = [f"{r}: {why}" for r, why in zip(records, problems, strict=True) if why]
-    return Finding("Broken files", items, "Replace them, or leave them out with data.exclude=NAME.")
+    fix = "Replace them, or leave them out with data.exclude=NAME."
+    if any(r.row and not r.path.exists() for r, why in zip(records, problems, strict=True) if why):
+        fix += " A table's paths start from its own folder, or from data.images=FOLDER."
+    return Finding("Broken files", items, fix)
 
 
 class DataSet:

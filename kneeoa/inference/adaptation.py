@@ -17,6 +17,7 @@ from kneeoa.models.answering import SOFTENING, Floats, Reader, severity
 from kneeoa.models.bundle import Bundle
 
 Ints = NDArray[np.int64]
+FEWEST_KNEES = 20
 # Prior variances of a knee's error in severity: what its features explain, a shift of all knees,
 # and a stretch of the scale. The reader's noise has a variance of 1.
 _BY_FEATURES, _SHIFT, _STRETCH = 2.0, 4.0, 0.5

@@ -22,8 +22,6 @@ class Adapting:
         from kneeoa.runs.adapt import adapt
 
         library, labels = self._library, self._answers.path
-        if not self._answers.given():
-            raise UserError("There are no labels yet. Grade about 50 knees first.")
         done = adapt(
             labels,
             free_name(labels.with_name(f"{labels.stem}-model")),
@@ -36,7 +34,8 @@ class Adapting:
         library.use(done.model)
         lines = [done.report["verdict"], *done.report["notices"]]
         lines.append(f"The page now grades with this model, which is saved in {done.model}.")
-        return {"table": adaptation_table(done.report), "lines": lines}
+        table, knees = adaptation_table(done.report), done.report["knees"]
+        return {"table": table, "knees": knees, "lines": lines}
 
     def _work(self) -> None:
         try:
@@ -50,6 +49,13 @@ class Adapting:
             self._busy.release()
 
     def start(self) -> None:
+        from kneeoa.inference.adaptation import FEWEST_KNEES  # SciPy is slow to import.
+
+        count = sum(answer.grade.isdigit() for answer in self._answers.given().values())
+        if count < FEWEST_KNEES:
+            raise UserError(
+                f"Adapting needs {FEWEST_KNEES} grades, and 50 are better. You have given {count}."
+            )
         if self._busy.acquire(blocking=False):
             self.state = {"running": True}
             threading.Thread(target=self._work, daemon=True).start()

@@ -16,7 +16,7 @@ from kneeoa.data.cells import read_sheets
 from kneeoa.data.labels import is_missing, parse_grade, plain
 from kneeoa.data.records import OTHER_READER, PLACE, SAW_MODEL
 from kneeoa.data.tables import named_path, saw_model_column
-from kneeoa.errors import UserError
+from kneeoa.errors import UserError, listing
 from kneeoa.inference.finder import Grade
 from kneeoa.spreadsheet import restored, write_csv
 
@@ -56,6 +56,10 @@ def _own_name(column: str) -> str:
     return next((name for name in _COLUMNS if plain(name) == plain(column)), column)
 
 
+def _unaccented(name: str) -> str:
+    return plain(unicodedata.normalize("NFKD", name))
+
+
 class Answers:
     """One reader's view of the table. Threads, and other readers' servers, may share the file.
 
@@ -67,7 +71,7 @@ class Answers:
             raise UserError(f"The labels are written as CSV. Use --labels {path.stem}.csv.")
         if not re.fullmatch(r"[^\W_][\w-]{0,39}|", reader):
             raise UserError("Give --reader a short name of letters and digits, such as AB.")
-        self.path, self._reader = path.expanduser().resolve(), unicodedata.normalize("NFC", reader)
+        self.path, self.reader = path.expanduser().resolve(), unicodedata.normalize("NFC", reader)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = threading.RLock()
         self._file_lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=10)
@@ -116,18 +120,44 @@ class Answers:
         found = self._read()
         # A spreadsheet that was open meanwhile saves the table without the newest rows.
         rows = found | {key: row for key, row in self._own.items() if key not in found}
-        owner = next((row["reader"] for row in rows.values() if row[_FIRST]), self._reader)
-        if owner and not self._reader:
+        owner = next((row["reader"] for row in rows.values() if row[_FIRST]), self.reader)
+        if owner and not self.reader:
             raise UserError(f"{self.path} was begun by {owner}. Say who you are with --reader.")
         others = [name for name in next(iter(rows.values()), ()) if name.startswith(OTHER_READER)]
         named = {name.casefold(): name for name in others}
-        beside = OTHER_READER + self._reader
-        first = owner.casefold() == self._reader.casefold() and beside.casefold() not in named
+        beside = OTHER_READER + self.reader
+        first = owner.casefold() == self.reader.casefold() and beside.casefold() not in named
         self.column = _FIRST if first else named.get(beside.casefold(), beside)
+        if not first and self.column not in others:
+            self._require_new([owner, *(name.removeprefix(OTHER_READER) for name in others)])
         if len(rows) > len(found):
             self._write(rows)
         else:
             self._rows, self._stamp = rows, stamp
+
+    def _require_new(self, readers: list[str]) -> None:
+        for name in readers:
+            if _unaccented(name) == _unaccented(self.reader):
+                raise UserError(
+                    f"{name} has read in {self.path}. Go on with --reader {name}, or give a "
+                    "second reader a name that is clearly another."
+                )
+
+    def require_in_place(self, films: Iterable[Path]) -> None:
+        """Refuses a table that has lost its films, whose knees would get second rows."""
+        listed = {film for film, _ in self._rows}
+        names = {film.name for film in films if film not in listed}
+        if lost := sorted(film for film in listed if film.name in names and not film.exists()):
+            raise UserError(
+                f"{self.path} has answers for films that are missing, while films of the same "
+                f"names are on offer:{listing(lost, 5)}\nIts paths start from its own folder. Put "
+                "the table and the films back as they were, or mend or delete these rows."
+            )
+
+    @property
+    def beside(self) -> bool:
+        """Whether this is a further reader, whose grades stand beside the first one's."""
+        return self.column != _FIRST
 
     def _answer(self, row: dict[str, str]) -> Answer:
         grade = parse_grade(text := row.get(self.column, ""))
@@ -169,7 +199,7 @@ class Answers:
             # An undo that brings back a blinded answer brings back its blindness.
             saw = "yes" if shown and self._blinded.get(key) != grade else "no"
             row |= {self.column: grade, saw_model_column(self.column): grade and saw}
-            row |= {"reader": self._reader} if self.column == _FIRST else {}
+            row |= {} if self.beside else {"reader": self.reader}
             self._write(self._rows | {key: row})
             self._own[key] = row
 

@@ -77,9 +77,11 @@ class _Routes:
         return film, index
 
     def state(self, request: Request) -> Response:
-        library = self._library
+        library, answers = self._library, self._reading.answers
         return JSONResponse(
             {
+                "reader": answers.reader + " (a further reader)" * answers.beside,
+                "model": library.grader.name if library.is_ready else "",
                 "films": len(library.films),
                 "graded": len(library.graded),
                 "failure": library.failure,

@@ -19,6 +19,7 @@ from kneeoa.review.library import Library
 from kneeoa.review.reading import Reading
 from kneeoa.review.routes import application
 from kneeoa.review.uploads import Dropped
+from kneeoa.terminal import log
 
 
 def serve(
@@ -38,6 +39,7 @@ def serve(
         raise UserError(f"These are missing:{listing(missing)}")
     films = find_images(Path(os.path.realpath(path.expanduser())) for path in paths)
     answers = Answers(labels, reader)
+    answers.require_in_place(films)
     dropped = Dropped(answers.path)
     with (
         socket.create_server(("127.0.0.1", port)) as listener,
@@ -48,6 +50,8 @@ def serve(
         reading = Reading(library, answers, Shown(answers.path, reader))
         guard = Guard(application(reading, dropped), port := listener.getsockname()[1])
         announce(f"http://127.0.0.1:{port}/?token={guard.token}")
+        if answers.beside:
+            log.info(f"{reader} is a further reader, whose grades go under {answers.column}.")
         if browser:
             link = f"http://127.0.0.1:{port}/?ticket={guard.ticket}"
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()

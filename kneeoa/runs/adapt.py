@@ -18,10 +18,10 @@ from kneeoa.data.sources import read_source
 from kneeoa.errors import UserError, listing
 from kneeoa.evaluation.intervals import interval, resample, weighted_metrics
 from kneeoa.imaging.films import Film
-from kneeoa.inference.adaptation import Adaptation, Ints, Knees, held_out, read_knees
+from kneeoa.inference.adaptation import FEWEST_KNEES, Adaptation, Ints, Knees, held_out, read_knees
 from kneeoa.inference.certainty import COVERAGE, fit_limits, in_range
 from kneeoa.inference.grader import Grader
-from kneeoa.models.answering import Floats
+from kneeoa.models.answering import Floats, Limits
 from kneeoa.models.bundle import SHIPPED_NAME, Bundle, save_bundle
 from kneeoa.models.seen import Seen
 from kneeoa.outputs import OutputFolder
@@ -30,7 +30,7 @@ from kneeoa.storage import shareable, write_json
 from kneeoa.terminal import log, progress
 from kneeoa.validation import validated
 
-FEWEST_KNEES, _FEWEST_PATIENTS, _MOST_KNEES, _TO_FINE_TUNE = 20, 10, 1000, 250
+_FEWEST_PATIENTS, _MOST_KNEES, _TO_FINE_TUNE = 10, 1000, 250
 REPORT_FILE = "adaptation.json"
 _SCORES = ("qwk", "accuracy", "mae", "loss")
 # Of the resampled patients, this share must show a lower cross-entropy.
@@ -112,18 +112,28 @@ def _compared(knees: Knees, before: Floats, after: Floats) -> tuple[dict[str, An
     return scores, bool(agrees and np.mean(drawn[2]["loss"] < 0) >= _EVIDENCE)
 
 
+def _spans(probabilities: Floats, limits: Limits) -> str:
+    width = in_range(probabilities, limits).sum(axis=1).mean()
+    return (
+        f" To hold {COVERAGE:.0%} of this reader's labels, a range spans {width:.1f} of the "
+        f"{probabilities.shape[1]} classes on average."
+    )
+
+
 def _fitted(bundle: Bundle, knees: Knees) -> tuple[Bundle, dict[str, Any]]:
     before, after = bundle.calibrated(knees.logits * bundle.temperature), held_out(knees)
     (scores, gains), labels = _compared(knees, before, after), knees.labels
     if gains:
         verdict = "Adapted, with new ranges: on held-out patients it agrees better with the labels."
-        bundle = replace(Adaptation(knees).applied_to(bundle), limits=fit_limits(labels, after))
+        verdict += _spans(after, limits := fit_limits(labels, after))
+        bundle = replace(Adaptation(knees).applied_to(bundle), limits=limits)
         return bundle, {"changed": True, "verdict": verdict, "scores": scores}
     verdict = "The grades are kept as they were: held-out patients bear out no gain."
     covered = bundle.limits and in_range(before, bundle.limits)[range(len(labels)), labels].sum()
     if bdtr(covered or 0, len(labels), COVERAGE) < 0.05:
         verdict += " The ranges are fitted anew, as the model's did not hold these labels."
-        bundle = replace(bundle, limits=fit_limits(labels, before))
+        verdict += _spans(before, limits := fit_limits(labels, before))
+        bundle = replace(bundle, limits=limits)
     return bundle, {"changed": False, "verdict": verdict, "scores": scores}
 
 
@@ -137,7 +147,7 @@ def _adapted(
 
     bundle, task = model.bundle, grader.task
     found = grade_labelled(records, grader, bundle.seen, note)
-    notices += found.notices
+    notices += found.notices(records)
     # A model is too sure of what it has learned from: ranges fitted to that would be too narrow.
     learned, pairs = (
         {record.path for record in found.known},

@@ -1,6 +1,6 @@
 """Refusing as a test what a model has learned from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,10 @@ from kneeoa.imaging.films import Film
 from kneeoa.models.seen import Seen
 from kneeoa.runs.stored import read_record
 from kneeoa.spreadsheet import read_csv
+
+
+class NoTest(UserError):
+    """A model has learned from some of the images or patients."""
 
 
 class Memory:
@@ -62,6 +66,15 @@ def _learned_patients(model: Path, _later: tuple[Path, ...] = ()) -> set[str]:
     return patients
 
 
+def of_patients(records: Sequence[Record], patients: Iterable[str]) -> list[Record]:
+    keys = {*map(_key, patients)}
+    return [record for record in records if record.patient and _key(record.patient) in keys]
+
+
+def learned_patients(models: Sequence[Path]) -> set[str]:
+    return set[str]().union(*map(_learned_patients, models))
+
+
 def require_unseen(
     records: Sequence[Record], known: Sequence[Record], models: Sequence[Path], other_patients: bool
 ) -> str:
@@ -70,16 +83,15 @@ def require_unseen(
     Returns why patient separation is not verified, or nothing if it is.
     """
     if known:
-        raise UserError(
+        raise NoTest(
             f"This is no test: a model trained or validated on {len(known)} of these images, or "
             f"on copies of them:{listing(known, None)}\nLeave them out with data.exclude=NAME, or "
-            "score other films, such as its run's test split."
+            "score other films."
         )
     if other_patients:
         return "unverified: the user states that the model learned from other patients"
-    learned = set[str]().union(*map(_learned_patients, models))
-    if known := [r for r in records if r.patient and _key(r.patient) in learned]:
-        raise UserError(
+    if known := of_patients(records, learned := learned_patients(models)):
+        raise NoTest(
             f"This is no test: a model trained or validated on the patients of {len(known)} of "
             f"these images:{listing(known, 10)}\nLeave them out with data.exclude=NAME. If the ids "
             "are from another register and match by chance, set data.other_patients=true."

@@ -21,8 +21,10 @@ from kneeoa.imaging.films import Film
 from kneeoa.inference.finder import Grade, Watcher
 from kneeoa.inference.grader import Grader
 from kneeoa.models.seen import Seen
-from kneeoa.runs.overlap import Memory, require_unseen
+from kneeoa.runs.overlap import Memory, learned_patients, of_patients, require_unseen
 from kneeoa.terminal import log, progress
+
+_LEARNED = "a model has learned from them or their patients"
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,28 @@ def _select(collection: Collection, split: str | None) -> list[Record]:
 class Labelled:
     """`grades` are the records'; `knees` also has those that no label is for.
 
-    `known` are the records whose images were seen before.
+    `known` are the records whose images were seen before. `halved` are the files of which one
+    half shows no recognised knee.
     """
 
     grades: list[Grade]
     knees: list[Grade]
     known: list[Record]
-    notices: list[str]
+    halved: set[Path]
+
+    def notices(self, records: Sequence[Record]) -> list[str]:
+        boxes, notices = Counter(knee.path for knee in self.knees if knee.box), []
+        if shared := sum(boxes[record.path] == 2 and not record.place for record in records):
+            notices.append(
+                f"{shared} images show two knees under one label: the worse grade counts."
+            )
+        if halved := len(self.halved & {record.path for record in records}):
+            notices.append(f"{halved} images may show a second knee that was not recognised.")
+        if swayed := sum(record.saw_model for record in records):
+            notices.append(
+                f"Labels given after seeing a model's grade, which flatters it: {swayed}."
+            )
+        return notices
 
 
 def _labelled_knee(record: Record, knees: list[Grade]) -> Grade:
@@ -100,42 +117,59 @@ def grade_labelled(
     problems = ["" if r.path in known else knees[r.path][0].status for r in records]
     if (broken := broken_files(records, problems)).items:
         raise UserError(broken.text(None))
-    every, notices = [knee for own in knees.values() for knee in own], []
+    every = [knee for own in knees.values() for knee in own]
     # As in training, a label is matched to the knees that were found.
-    halved = [path for path, own in knees.items() if own[0].place and not all(k.box for k in own)]
+    halved = {path for path, own in knees.items() if own[0].place and not all(k.box for k in own)}
     knees |= {path: [knee for knee in knees[path] if knee.box] for path in halved}
-    require_places(of_two := [record for record in records if len(knees[record.path]) == 2])
-    if shared := sum(not record.place for record in of_two):
-        notices.append(f"{shared} images show two knees under one label: the worse grade counts.")
-    if halved:
-        notices.append(f"{len(halved)} images may show a second knee that was not recognised.")
-    if swayed := sum(record.saw_model for record in records):
-        notices.append(f"Labels given after seeing a model's grade, which flatters it: {swayed}.")
+    require_places(record for record in records if len(knees[record.path]) == 2)
     grades = [_labelled_knee(record, knees[record.path]) for record in records]
-    return Labelled(grades, every, [record for record in records if known[record.path]], notices)
+    return Labelled(grades, every, [record for record in records if known[record.path]], halved)
+
+
+def _unseen(
+    records: list[Record], found: Labelled, learned: set[str]
+) -> tuple[list[Record], Labelled]:
+    """Without the known images, their patients' other images, and the `learned` patients."""
+    patients = learned | {record.patient for record in found.known}
+    gone = {record.path for record in (*found.known, *of_patients(records, patients))}
+    pairs = [pair for pair in zip(records, found.grades, strict=True) if pair[0].path not in gone]
+    if not pairs:
+        raise UserError("Nothing is left to score: a model has learned from all these patients.")
+    knees = [knee for knee in found.knees if knee.path not in gone]
+    return [r for r, _ in pairs], Labelled([grade for _, grade in pairs], knees, [], found.halved)
 
 
 def score_collection(
-    collection: Collection, grader: Grader, split: str | None, options: SourceOptions
+    collection: Collection,
+    grader: Grader,
+    split: str | None,
+    options: SourceOptions,
+    unseen_only: bool = False,
 ) -> Scoring:
-    """Refuses, as a test, what a model has learned from."""
+    """Refuses, as a test, what a model has learned from; with `unseen_only`, leaves it out."""
     records, bundles = _select(collection, split), [model.bundle for model in grader.models]
     is_test = split not in ("train", "val")
     seen = reduce(or_, (bundle.seen for bundle in bundles)) if is_test else Seen()
     found = grade_labelled(records, grader, seen)
+    folders, offered = [bundle.folder for bundle in bundles if bundle.folder], len(records)
+    if unseen_only and is_test:
+        learned = set[str]() if options.other_patients else learned_patients(folders)
+        records, found = _unseen(records, found, learned)
     data, notices = describe_data(replace(collection, records=records)), []
+    if offered > len(records):
+        data["left_out"][_LEARNED] = offered - len(records)
+        notices.append(f"{offered - len(records)} images are left out: {_LEARNED}.")
     if split and not is_test:
         notices.append(
             f"This is the {split} split, not a test: the model may have learned from it."
         )
         data["patient_separation"] = "not checked"
     else:
-        folders = [bundle.folder for bundle in bundles if bundle.folder]
         caveat = require_unseen(records, found.known, folders, options.other_patients)
         split = "test"
         if caveat and data["patient_separation"].startswith("verified"):
             data["patient_separation"] = caveat
-    notices += found.notices
+    notices += found.notices(records)
     if unsplit := sum(not r.split for r in collection.records) * all(r.split for r in records):
         notices.append(f"{unsplit} images are in no split, and were not scored.")
 
@@ -145,7 +179,7 @@ def score_collection(
         raise UserError(f"Every image was turned away:{listing(reasons, 5)}")
     if refused:
         log.info(f"Turned away:{listing(reasons)}")
-    data["unscored"] = len(collection.records) - len(records)
+    data["unscored"] = len(collection.records) - offered
     data["turned_away"] = dict(Counter(grade.status.partition(":")[0] for grade in refused))
     unknown = (np.nan,) * len(grader.task.classes)
     probabilities = np.array([grade.probabilities or unknown for grade in found.grades])

@@ -77,3 +77,24 @@ def test_a_mistyped_grade_is_named_and_left(cells, column, tmp_path):
     with pytest.raises(UserError, match=f"Row 2 .* under {column}\\. "):
         Answers(path)
     assert path.read_text() == text
+
+
+def test_a_slip_in_a_name_starts_no_new_reader(tmp_path):
+    knee, path = Grade(tmp_path / "a.png", "ok"), tmp_path / "labels.csv"
+    for reader in ("Zoé", "A-B"):
+        Answers(path, reader).give(knee, "1", "", False)
+    for slip, meant in (("zoe", "Zoé"), ("AB", "A-B")):
+        with pytest.raises(UserError, match=f"--reader {meant},"):
+            Answers(path, slip)
+    assert [Answers(path, reader).beside for reader in ("ZOÉ", "a-b", "AC")] == [False, True, True]
+
+
+def test_a_table_that_is_moved_from_its_films_is_refused(tmp_path):
+    (film := tmp_path / "a.png").touch()
+    answers = Answers(path := tmp_path / "labels.csv")
+    for name in ("a.png", "deleted.png"):
+        answers.give(Grade(tmp_path / name, "ok"), "1", "", False)
+    Answers(path).require_in_place([film])
+    (tmp_path / "else").mkdir()
+    with pytest.raises(UserError, match=r"else/a\.png\nIts paths start from its own folder"):
+        Answers(path.move_into(tmp_path / "else")).require_in_place([film])

@@ -54,7 +54,7 @@ def test_grading_by_keyboard_loses_nothing(serve, films, open_tab):
     second = press(page, "3")
     assert answers(server) == {first: "3"}
     expect(page.locator("#previous")).to_contain_text("You: KL3. Model: KL")
-    expect(page.locator("#agreement")).to_contain_text("of 1 blinded")
+    expect(page.locator("#agreement")).to_contain_text("Of 1 blinded")
 
     assert press(other, "0") == first
     expect(other.locator("#message")).to_contain_text("Not saved")
@@ -65,7 +65,9 @@ def test_grading_by_keyboard_loses_nothing(serve, films, open_tab):
     assert press(page, "u") == second
     assert answers(server) == {first: "3"}
 
-    assert press(page, "1") == third
+    page.evaluate("""document.body.dispatchEvent(
+        new KeyboardEvent("keydown", { key: "&", code: "Digit1", bubbles: true }))""")  # AZERTY
+    assert settled(page).inner_text("#name") == third
     server.kill()
     assert press(page, "2") == third
     expect(page.locator("#message")).to_contain_text("not running")
@@ -109,14 +111,19 @@ def test_grade_adapt_and_download(serve, films, open_tab, tmp_path):
         Image.fromarray(knee(number, number % 5)).save(films / f"knee-{number}.png")
     page = open_tab(serve(films))
     page.click("#adapt")
-    expect(page.locator("#outcome")).to_contain_text("no labels yet")
-    page.click("#adaptation button")
+    expect(page.locator("#message")).to_contain_text("You have given 0")
     name = page.inner_text("#name")
     while name:  # A reader who grades lower than the phantoms are drawn.
         name = press(page, str(max(0, int(name[5:-4]) % 5 - 2)))
     page.click("#adapt")
-    expect(page.locator("#outcome")).to_contain_text("Adapted, with new ranges")
     page.click("#adaptation button")
+    expect(page.locator("#adapt")).to_have_text("See the adaptation")
+    expect(page.locator("#adaptation")).to_be_hidden()
+    page.click("#adapt")
+    for text in ("Adapted, with new ranges", "a range spans", "Each of 30 knees"):
+        expect(page.locator("#outcome")).to_contain_text(text)
+    page.click("#adaptation button")
+    expect(page.locator("#agreement")).to_contain_text("Agreement with labels-model@")
     expect(page.locator("#agreement")).to_contain_text("30 that the model learned from")
     page.once("dialog", lambda dialog: dialog.accept())
     expect(page.locator("#download")).to_be_enabled()

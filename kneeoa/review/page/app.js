@@ -2,7 +2,7 @@
 const AHEAD = 3;
 const undos = JSON.parse(sessionStorage.getItem(token) ?? "[]");
 const visited = [];
-let [current, page, busy, refreshes, adapting] = [null, 0, false, 0, false];
+let [current, page, busy, refreshes, adapting, unread] = [null, 0, false, 0, false, false];
 
 const isBlind = () => $("blind").checked;
 const view = () => ({ blind: isBlind(), show: $("show").value, order: $("order").value, text: $("text").value, page });
@@ -27,13 +27,12 @@ async function refresh() {
   const [listing, state] = await Promise.all([ask("knees", view()), ask("state")]);
   if (turn !== refreshes) return;
   drawList(listing, page, current?.id);
-  drawState(state);
   const ended = adapting && !state.adaptation.running;
   adapting = state.adaptation.running;
-  if (ended) {
-    $("adaptation").showModal();
-    await reveal();
-  }
+  // The dialog does not open by itself, as it would take the keys from a reader at work.
+  if (ended) unread = !$("adaptation").open;
+  drawState(state, unread);
+  if (ended) await reveal();
 }
 
 async function reveal() {
@@ -141,8 +140,8 @@ async function download() {
 }
 
 async function adapt() {
-  await send("adapt");
-  adapting = true;
+  if (!unread) await send("adapt");
+  [adapting, unread] = [!unread, false];
   $("adaptation").showModal();
   await refresh();
 }
@@ -188,7 +187,10 @@ function actionFor(event) {
   if (event.target === $("text")) return key === "enter" ? () => $("text").blur() : null;
   if (key in PANS && event.target.matches("select, [type=range]")) return null;
   if (key in PANS && event.shiftKey) return () => pan(...PANS[key]);
-  const work = /^[0-4]$/.test(key) ? () => answer(key) : WORK[key];
+  // On some keyboards, the top row gives digits only with Shift.
+  const bare = !event.shiftKey && !(key in LOOKS) && event.code.match(/^Digit([0-4])$/)?.[1];
+  const grade = /^[0-4]$/.test(key) ? key : bare;
+  const work = grade ? () => answer(grade) : WORK[key];
   // A key that is held down must not grade a row of knees.
   return work ? () => event.repeat || exclusively(work) : LOOKS[key];
 }

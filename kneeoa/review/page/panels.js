@@ -6,13 +6,14 @@ function element(tag, className, ...children) {
 }
 
 const HALVES = { left: "◧ ", right: "◨ " };
+const KEPT_END = 9;
 const percent = (share) => `${Math.round(100 * share)}%`;
 const answerName = (answer) => (answer === "ungraded" ? "cannot be graded" : `KL${answer}`);
 const isRefused = (knee) => knee.status && knee.status !== "ok";
 
 function rangeOf({ range_low: low, range_high: high }) {
   if (low === null) return "";
-  return low === high ? `range KL${low} alone` : `range KL${low} to KL${high}`;
+  return low === high ? `range KL${low} only` : `range KL${low} to KL${high}`;
 }
 
 function say(text) {
@@ -52,17 +53,21 @@ function drawDetails(knee, blind) {
 
 function drawPrevious(knee) {
   if (!knee?.answer) return $("previous").replaceChildren();
-  const model = knee.model ? [". Model: ", element("b", "", knee.model.name), ` ${rangeOf(knee.model)}`] : [];
+  const range = knee.model && rangeOf(knee.model);
+  const model = knee.model ? [". Model: ", element("b", "", knee.model.name), range && `, ${range}`] : [];
   const own = element("b", "", answerName(knee.answer));
   $("previous").replaceChildren("Saved ", element("bdi", "", knee.name), element("br", ""), "You: ", own, ...model);
 }
 
 function listRow(knee) {
   const model = isRefused(knee) ? "refused" : (knee.model?.name ?? "") + (knee.model?.review ? " ?" : "");
+  // A long name is cut in its middle, because its end tells it from its neighbours.
+  const letters = [...(HALVES[knee.place] ?? ""), ...knee.name];
+  const parts = [letters.slice(0, -KEPT_END), letters.slice(-KEPT_END)];
   const row = element(
     "button",
     "row",
-    element("bdi", "", (HALVES[knee.place] ?? "") + knee.name),
+    element("bdi", "", ...parts.map((part) => element("span", "", part.join("")))),
     element("span", "", knee.answer === "ungraded" ? "X" : knee.answer),
     element("span", isRefused(knee) || knee.model?.review ? "flagged" : "", model),
   );
@@ -92,32 +97,33 @@ function drawList(listing, page, id) {
   markCurrent(id);
 }
 
-function agreementText({ answered, pairs, accuracy, within_one: near, qwk, swayed, learned }) {
-  const parts = [`${answered} answered`];
-  if (pairs) parts.push(`of ${pairs} blinded, ${percent(accuracy)} agree, ${percent(near)} within one`);
-  if (qwk !== undefined && pairs >= 10) parts.push(`QWK ${qwk.toFixed(2)}`);
-  if (swayed) parts.push(`${swayed} not blinded`);
-  if (learned) parts.push(`${learned} that the model learned from`);
-  return parts.join(" · ");
+function agreementParts({ pairs, accuracy, within_one: near, qwk, swayed, learned }, model) {
+  const kappa = qwk !== undefined && pairs >= 10 ? `, QWK ${qwk.toFixed(2)}` : "";
+  const scores = pairs ? `Of ${pairs} blinded: ${percent(accuracy)} the same, ${percent(near)} within one${kappa}.` : "No grade to compare yet.";
+  const others = [swayed && `${swayed} not blinded`, learned && `${learned} that the model learned from`].filter(Boolean);
+  const left = others.length ? `Not counted: ${others.join(", ")}.` : "";
+  return [element("h3", "", "Agreement with ", element("bdi", "", model || "the model")), element("p", "", scores), element("p", "", left)];
 }
 
-function outcomeParts({ running, lines = [], table }) {
+function outcomeParts({ running, lines = [], table, knees }) {
   if (running) return [element("p", "note", "This takes up to a minute for 50 knees. You can close this and go on.")];
   const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
   const parts = lines.map((line) => element("p", "", line));
   if (!table?.[1].length) return parts;
   const scores = element("table", "", row("th", table[0]), ...table[1].map((cells) => row("td", cells)));
-  return [parts[0], scores, element("p", "note", "Each knee was held out with its patient. Brackets hold 95% intervals."), ...parts.slice(1)];
+  return [parts[0], scores, element("p", "note", `Each of ${knees} knees was held out with its patient. Brackets hold 95% intervals.`), ...parts.slice(1)];
 }
 
 let outcome = "";
 
-function drawState(state) {
+function drawState(state, unread) {
   const done = state.graded >= state.films;
-  $("agreement").textContent = agreementText(state.agreement);
-  $("download").disabled = !done || !state.films;
+  $("answered").textContent = `${state.reader && `${state.reader}: `}${state.agreement.answered} answered`;
+  $("agreement").replaceChildren(...agreementParts(state.agreement, state.model));
+  $("download").disabled = !done || !state.films || Boolean(state.adaptation.running);
   $("download").textContent = done ? "Download grades" : `Grading ${state.graded} of ${state.films}`;
-  $("adapt").textContent = state.adaptation.running ? "Adapting…" : "Adapt the model";
+  $("adapt").textContent = state.adaptation.running ? "Adapting…" : unread ? "See the adaptation" : "Adapt the model";
+  $("adapt").classList.toggle("flagged", unread);
   if (outcome !== (outcome = JSON.stringify(state.adaptation))) $("outcome").replaceChildren(...outcomeParts(state.adaptation));
   if (state.synthetic) $("caveat").textContent = "This model was trained on synthetic phantoms.";
   if (state.failure) say(state.failure);
