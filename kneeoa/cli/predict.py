@@ -1,6 +1,7 @@
 """`kneeoa predict`."""
 
 import argparse
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,9 +35,12 @@ def _name(grade: Grade) -> str:
     return f"{grade.path} ({', '.join(filter(None, notes))})" if any(notes) else str(grade.path)
 
 
-def _doubts(grade: Grade) -> str:
-    span = f"; range KL{grade.range_low}-{grade.range_high}" * (grade.range_low != grade.range_high)
-    return span + "; flagged for review" * bool(grade.review)
+def _by_reason(failures: list[Grade]) -> str:
+    """A few files of each reason, so that a common one does not hide the others."""
+    reasons = defaultdict(list)
+    for grade in failures:
+        reasons[grade.status.partition(":")[0]].append(f"{_name(grade)}: {grade.status}")
+    return "".join(listing(lines, _FEW) for lines in reasons.values())
 
 
 def run(args: argparse.Namespace) -> None:
@@ -46,7 +50,8 @@ def run(args: argparse.Namespace) -> None:
     load = partial(Grader, *args.model, **given_grading(args), ignore_tags=args.ignore_tags)
     done = predict(args.paths, load, args.out, args.heatmaps, _FEW, args.tags)
     for grade in done.grades:
-        print(f"{_name(grade)}: {grade.name}, {max(grade.probabilities):.0%}{_doubts(grade)}")
+        said = f"{_name(grade)}: {grade.name}, {max(grade.probabilities):.0%}"
+        print(said, *grade.doubts, sep="; ")
     graded = len(done.graded)
     knees = f" ({done.knees} knees)" if done.knees > graded else ""
     mark = " by a model trained on synthetic phantoms" if done.synthetic else ""
@@ -55,6 +60,6 @@ def run(args: argparse.Namespace) -> None:
     if done.flagged and not done.grades:
         print(f"{done.flagged} of {done.knees} knees are flagged for review.")
     if done.failures:
-        lines = listing([f"{_name(grade)}: {grade.status}" for grade in done.failures])
+        lines = _by_reason(done.failures)
         hint = _CROP_IT * any(grade.status.startswith("no knee: ") for grade in done.failures)
         raise UserError(f"These got no grade; the status column says why:{lines}{hint}")

@@ -60,6 +60,12 @@ class Grade:
         return None if self.doubt is None else self.doubt > 1
 
     @property
+    def doubts(self) -> list[str]:
+        """In words, a range that is wider than one grade, and the flag."""
+        span = [f"range KL{self.range_low}-{self.range_high}"] * (self.range_low != self.range_high)
+        return span + ["flagged for review"] * bool(self.review)
+
+    @property
     def skipped(self) -> bool:
         """Whether the file is a report, a dose page or the like, and so no failure."""
         return self.status.startswith("skipped")

@@ -57,6 +57,7 @@ def draw(grader: Grader, grade: Grade) -> Image.Image:
     caveat = "Model trained on synthetic phantoms" if grader.synthetic else "Not for diagnosis"
     pen.text((_MARGIN, 8), ", ".join(filter(None, notes)), _INK, font)
     pen.text((_MARGIN, 28), caveat, _DIM, font)
+    pen.text((left, 28), "; ".join(grade.doubts), _INK, font)
     pen.text((left + _PANEL, 10), grade.name, _ACCENT, ImageFont.load_default(30), anchor="ra")
     for index, (name, probability) in enumerate(zip(names, grade.probabilities, strict=True)):
         top, end = bars + index * _BAR, left + 60 + (_PANEL - 110) * probability
