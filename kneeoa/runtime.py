@@ -80,9 +80,11 @@ class Graph:
         if (shape := image.get_partial_shape()).is_dynamic:
             bound.reshape([1, *(length.get_length() for length in [*shape][1:])])
         native = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        bf16 = precision == "bf16" and native
+        self.precision = "int8" if roundings else "bf16" if bf16 else "fp32"
         config = {
             "PERFORMANCE_HINT": "THROUGHPUT",
-            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" and native else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
             "ENABLE_CPU_PINNING": False,
         }
         self._compiled = _compile(bound, config, cached)

@@ -18,6 +18,8 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("--second-reader", help="the column of a second reader's grades")
     text = "also count the grades that a marker, text, a border, JPEG, a tilt or mirroring changes"
     command.add_argument("--stress", action="store_true", help=text)
+    text = "leave out the images and patients that a model has learned from, instead of refusing"
+    command.add_argument("--unseen-only", action="store_true", help=text)
     add_out(command)
 
 
@@ -33,6 +35,7 @@ def run(args: argparse.Namespace) -> None:
         subgroups=args.subgroup,
         second_reader=args.second_reader,
         stress=args.stress,
+        unseen_only=args.unseen_only,
         **given_grading(args),
         **given_options(args, SourceOptions),
     ).metrics

@@ -19,6 +19,7 @@ def describe_data(collection: Collection) -> dict[str, Any]:
             splits[split or "all"] = {
                 "images": len(members),
                 "patients": count_patients(members),
+                "without_id": sum(not record.patient for record in members),
                 "grades": {name: grades[index] for index, name in enumerate(scale.names)},
             }
     return {
@@ -28,11 +29,17 @@ def describe_data(collection: Collection) -> dict[str, Any]:
     }
 
 
+def _patients(split: dict[str, Any]) -> object:
+    if split["patients"] and (others := split.get("without_id")):
+        return f"{split['patients']}, and {others} images without an id"
+    return split["patients"] or "unknown"
+
+
 def count_table(data: dict[str, Any]) -> tuple[list[str], list[list[object]]]:
     """Header and rows for what `describe_data` returned."""
     splits = data["splits"]
     header = ["split", *next(iter(splits.values()))["grades"], "images", "patients"]
     return header, [
-        [name, *own["grades"].values(), own["images"], own["patients"] or "unknown"]
+        [name, *own["grades"].values(), own["images"], _patients(own)]
         for name, own in splits.items()
     ]

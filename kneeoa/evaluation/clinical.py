@@ -62,6 +62,20 @@ def weighted_clinical(
     return found
 
 
+def shares_among(
+    task: Task, labels: NDArray[np.int64], sureness: Floats
+) -> dict[str, NDArray[np.bool_]]:
+    """For each figure of `weighted_clinical` that is a share, the knees that it is a share of."""
+    ill = np.array([grades[0] >= OA_GRADE for grades in task.classes])[labels]
+    whole = ["within_one", "range_coverage", "review_share"]
+    whole += [f"{kind} {name}" for kind in ("labelled", "predicted") for name in (*task.names, OA)]
+    return (
+        dict.fromkeys(whole, ill | ~ill)
+        | {"oa_sensitivity": ill, "oa_specificity": ~ill}
+        | dict.fromkeys(("unflagged_accuracy", "unflagged_within_one"), sureness[:, 2] == 0)
+    )
+
+
 def referral_curve(labels: NDArray[np.int64], probabilities: Floats) -> Floats:
     """The accuracy of the surest knee, of the two surest, and so on."""
     right = (probabilities.argmax(axis=1) == labels)[np.argsort(risks(probabilities), stable=True)]

@@ -4,6 +4,7 @@ torchmetrics scores one sample at a time, so the metrics stand here again in a f
 all resamples at once from their image weights. The tests hold the two forms equal.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -100,6 +101,20 @@ def interval(samples: Floats) -> list[float] | None:
     """The 2.5th and 97.5th percentile of the resamples in which the metric is defined."""
     defined = samples[np.isfinite(samples)]
     return np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) else None
+
+
+def varying_interval(samples: Floats, patients: int | None = None) -> list[float] | None:
+    """Where all resamples agree, as when every knee is right, they show no uncertainty.
+
+    A share of 0 or 1 among so many `patients` then gets its exact binomial interval, and any other
+    figure gets none.
+    """
+    if not (bounds := interval(samples)) or not math.isclose(*bounds, abs_tol=1e-9):
+        return bounds
+    if patients is None or round(bounds[0], 6) not in (0, 1):
+        return None
+    edge = 0.025 ** (1 / patients) if patients else 0.0
+    return [edge, 1.0] if round(bounds[0]) else [0.0, 1 - edge]
 
 
 def calibration_interval(samples: Samples) -> list[float] | None:

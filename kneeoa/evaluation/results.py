@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kneeoa.data.labels import id_key
 from kneeoa.data.records import Record
-from kneeoa.evaluation.clinical import CLINICAL, OA, referrals, weighted_clinical
+from kneeoa.evaluation.clinical import CLINICAL, OA, referrals, shares_among, weighted_clinical
 from kneeoa.evaluation.intervals import (
     Samples,
     bootstrap,
     calibration_interval,
-    interval,
     resample,
+    varying_interval,
 )
 from kneeoa.evaluation.metrics import HEADLINE, baseline, score
 from kneeoa.spreadsheet import read_csv, write_csv
@@ -68,13 +69,31 @@ class Scored:
     def resample(self) -> Samples:
         return resample(self._owners, self.labels, self.probabilities)
 
+    def _intervals(
+        self, samples: Samples, among: dict[str, NDArray[np.bool_]]
+    ) -> dict[str, list[float] | None]:
+        """`among` gives each share the images that it is a share of."""
+        owners = np.unique([*map(id_key, self._owners)], return_inverse=True)[1]
+        patients = {name: len(np.unique(owners[own])) for name, own in among.items()}
+        return {name: varying_interval(own, patients.get(name)) for name, own in samples.items()}
+
+    def _shares(self) -> dict[str, NDArray[np.bool_]]:
+        labels, graded = self.labels, np.isfinite(self.probabilities[:, 0])
+        among = {"accuracy": graded | ~graded}
+        for index in range(len(self.task.classes)):
+            among[f"recall_{index}"] = graded & (labels == index)
+            among[f"specificity_{index}"] = graded & (labels != index)
+            among[f"precision_{index}"] = graded & (self.probabilities.argmax(axis=1) == index)
+        return among
+
     def _clinical(self) -> dict[str, Any]:
         """Each figure is a value and its interval."""
         given = self.task, self.labels, self.probabilities, self.sure
         exact = weighted_clinical(np.ones((1, len(self.records))), *given)
         samples = bootstrap(self._owners, lambda weights: weighted_clinical(weights, *given))
+        bounds = self._intervals(samples, shares_among(self.task, self.labels, self.sure))
         found = {
-            name: [float(value) if np.isfinite(value) else None, interval(samples[name])]
+            name: [float(value) if np.isfinite(value) else None, bounds[name]]
             for name, (value,) in exact.items()
         }
         kinds = "labelled", "predicted", "difference"
@@ -93,12 +112,12 @@ class Scored:
         """The metrics, their intervals and the largest-class baseline."""
         names, samples = self.task.names, self.resample()
         found = score(self.labels, self.probabilities, names)
+        bounds = self._intervals(samples, self._shares()) | {"ece": calibration_interval(samples)}
         for index, own in enumerate(found["per_class"].values()):
             if own:
                 kinds = ("precision", "recall", "f1", "specificity")
-                own["intervals"] = {kind: interval(samples[f"{kind}_{index}"]) for kind in kinds}
-        intervals = {name: interval(samples[name]) for name in HEADLINE}
-        intervals["ece"] = calibration_interval(samples)
+                own["intervals"] = {kind: bounds[f"{kind}_{index}"] for kind in kinds}
+        intervals = {name: bounds[name] for name in HEADLINE}
         return {**found, "intervals": intervals, "baseline": baseline(self.labels, names)}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from kneeoa.data.labels import is_missing
 from kneeoa.data.patients import count_patients
 from kneeoa.errors import listing
-from kneeoa.evaluation.intervals import interval, resample
+from kneeoa.evaluation.intervals import resample, varying_interval
 from kneeoa.evaluation.metrics import score
 from kneeoa.evaluation.report_options import ReportOptions
 from kneeoa.evaluation.results import Scored
@@ -100,7 +100,7 @@ def _agreement(scored: Scored, grades: list[int | None]) -> dict[str, Any]:
         name: {
             "n": len(second),
             "qwk": score(*pair, task.names)["qwk"],
-            "interval": interval(resample(patients, *pair)["qwk"]),
+            "interval": varying_interval(resample(patients, *pair)["qwk"]),
         }
         for name, pair in pairs.items()
     }

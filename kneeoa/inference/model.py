@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import batched
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from kneeoa.imaging.preprocessing import Preprocessing
 from kneeoa.models.architecture import Architecture, Transformer
 from kneeoa.models.bundle import SHIPPED_MODEL, Bundle, complete
 from kneeoa.storage import SHIPPED
+
+if TYPE_CHECKING:
+    from kneeoa.runtime import Graph
 
 Precision = Literal["auto", "fp32", "bf16", "int8"]
 Forward = Callable[[NDArray[np.float32]], NDArray[np.float32]]
@@ -33,7 +36,8 @@ def graph_for(architecture: Architecture) -> Path | None:
     return GRAPHS.get(replace(architecture, classes=0, dropout=0.0))
 
 
-def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
+def _in_torch(bundle: Bundle, device: str, precision: Precision) -> tuple[Forward, str]:
+    """With the precision that it runs in."""
     import torch
 
     from kneeoa.devices import choose_precision, memory_format
@@ -50,7 +54,7 @@ def _in_torch(bundle: Bundle, device: str, precision: Precision) -> Forward:
         ):
             return np.asarray(network(torch.from_numpy(images).to(device)).float().cpu())
 
-    return forward
+    return forward, "bf16" if bf16 else "fp32"
 
 
 def _torch_device(bundle: Bundle, device: str) -> str | None:
@@ -66,7 +70,7 @@ def _torch_device(bundle: Bundle, device: str) -> str | None:
     return None if graph and device == "cpu" else device
 
 
-def _as_graph(bundle: Bundle, precision: Precision, unpooled: bool = False) -> Forward:
+def _as_graph(bundle: Bundle, precision: Precision, unpooled: bool = False) -> Graph:
     from kneeoa.runtime import Graph
 
     own = bundle.precision if precision == "auto" else precision
@@ -87,11 +91,11 @@ class Model:
         self.bundle, self.preprocessing = bundle, Preprocessing(**bundle.preprocessing)
         self.device, self.precision = device, precision
         self._torch = _torch_device(bundle, device)
-        self.forward = (
-            _in_torch(bundle, self._torch, precision)
-            if self._torch
-            else _as_graph(bundle, precision)
-        )
+        if self._torch:
+            self.forward, self.runs_in = _in_torch(bundle, self._torch, precision)
+        else:
+            graph = _as_graph(bundle, precision)
+            self.forward, self.runs_in = graph, graph.precision
         self._unpooled: Forward | None = None
         self._compiling = threading.Lock()
 

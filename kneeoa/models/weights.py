@@ -157,7 +157,8 @@ def find_weights(weights: str, backbone: str = "auto", own: bool = False) -> Ini
                 "with model=custom model.network._target_=MODULE.CLASS."
             )
         shipped = bundle.folder == SHIPPED_MODEL
-        name = f"a kneeoa model trained from {bundle.initial_weights}"
+        start = "a kneeoa model trained from "
+        name = start + bundle.initial_weights.removeprefix(start)
         origin = (weights, "the shipped model") if shipped else (str(path.resolve()), name)
         return InitialWeights(backbone_or(bundle.architecture.backbone), *origin, bundle=bundle)
     if weights != "auto" and path.is_file():

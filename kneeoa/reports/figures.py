@@ -85,7 +85,7 @@ def curves(scored: Scored, roc: bool) -> Axes:
     if roc:
         axes.plot([0, 1], [0, 1], **_GUIDE)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    return _legend(axes, loc="lower right" if roc else "lower left")
+    return _legend(axes, loc="lower right" if roc else "best")
 
 
 def reliability(scored: Scored) -> Axes:

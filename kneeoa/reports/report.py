@@ -9,7 +9,7 @@ from kneeoa.evaluation.results import Scored
 from kneeoa.evaluation.subgroups import MIN_PATIENTS
 from kneeoa.reports import figures
 from kneeoa.reports.pages import write_page
-from kneeoa.reports.scores import scored_splits, shown, stress_table
+from kneeoa.reports.scores import range_notice, scored_splits, shown, stress_table
 from kneeoa.reports.tables import BY_GROUP, report_tables, write_table
 from kneeoa.storage import shareable
 
@@ -18,6 +18,7 @@ def _section(parts: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
     own = [*parts.values()][-1]
     return {
         "data": data,
+        "range_notice": range_notice(own),
         "tables": report_tables(parts, data),
         "weighted": ", ".join(f"{name} {shown(value)}" for name, value in own["weighted"].items()),
         "subgroups": own.get("subgroups", {}),

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from scipy.stats import binomtest
+
 from kneeoa.data.records import SPLITS
 from kneeoa.evaluation.metrics import HEADLINE
-from kneeoa.terminal import print_table
+from kneeoa.inference.certainty import COVERAGE
+from kneeoa.terminal import log, print_table
 
 
 def shown(value: float | None, bounds: Sequence[float] | None = None) -> str:
@@ -41,11 +44,23 @@ def reader_table(readers: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 
 
 def stress_table(stress: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-    rows = [
-        [name, str(own["n"]), f"{own['changed'] / own['n']:.1%}", str(own["lost"])]
-        for name, own in stress.items()
-    ]
-    return ["change", "knees", "changed", "refused"], rows
+    rows = []
+    for name, own in stress.items():
+        low, high = binomtest(own["changed"], own["n"]).proportion_ci()
+        shares = f"{own['changed'] / own['n']:.1%}", f"{low:.1%} to {high:.1%}"
+        rows.append([name, str(own["n"]), *shares, str(own["lost"])])
+    return ["change", "knees", "changed", "95% interval", "refused"], rows
+
+
+def range_notice(own: dict[str, Any]) -> str:
+    """Empty unless a part's ranges clearly hold fewer labels than they are fitted to."""
+    coverage, bounds = own.get("clinical", {}).get("range_coverage", (None, None))
+    if not bounds or bounds[1] >= COVERAGE:
+        return ""
+    return (
+        f"The ranges hold only {coverage:.0%} of these labels, and not {COVERAGE:.0%}. "
+        "`kneeoa adapt` fits them to such films and readers."
+    )
 
 
 def adaptation_table(report: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
@@ -60,7 +75,10 @@ def print_metrics(metrics: dict[str, Any]) -> None:
     mark = ", synthetic data" if metrics["synthetic"] else ""
     title = f"Task {metrics['task']}{mark} [95% intervals]"
     print_table(title, *metric_table(scored_splits(metrics)))
-    if readers := [*scored_splits(metrics).values()][-1].get("readers"):
+    last = [*scored_splits(metrics).values()][-1]
+    if notice := range_notice(last):
+        log.info(notice)
+    if readers := last.get("readers"):
         print_table("Readers", *reader_table(readers))
     if "stress" in metrics:
         print_table("Steadiness", *stress_table(metrics["stress"]))
@@ -69,3 +87,5 @@ def print_metrics(metrics: dict[str, Any]) -> None:
             f"External test set {name}; patient separation is {own['data']['patient_separation']}"
         )
         print_table(title, *metric_table({name: own}))
+        if notice := range_notice(own):
+            log.info(notice)

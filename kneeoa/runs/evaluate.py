@@ -14,10 +14,13 @@ from kneeoa.evaluation.report_options import ReportOptions
 from kneeoa.evaluation.results import prediction_rows, write_predictions
 from kneeoa.evaluation.subgroups import breakdown
 from kneeoa.inference.grader import Grader
-from kneeoa.inference.model import Precision
+from kneeoa.inference.model import Model, Precision
+from kneeoa.models.bundle import SHIPPED_MODEL
 from kneeoa.outputs import OutputFolder
 from kneeoa.reports.cases import write_cases
 from kneeoa.reports.report import write_report
+from kneeoa.runs.overlap import NoTest
+from kneeoa.runs.provenance import version
 from kneeoa.runs.scoring import Scoring, score_collection
 from kneeoa.runs.stored import METRICS_FILE
 from kneeoa.runs.stress import moved_grades
@@ -42,18 +45,25 @@ class Evaluation:
     folder: Path | None
 
 
+def _described(model: Model) -> str:
+    """By its checksum, since a folder's name is anybody's text."""
+    bundle = model.bundle
+    return (
+        "the shipped model, "
+        * (bundle.folder == SHIPPED_MODEL)
+        + f"checksum {bundle.checksum[:8]}: {bundle.architecture.backbone} for task "
+        f"{bundle.task.name}, started from {bundle.initial_weights}; learned from or chosen on "
+        f"{len(bundle.seen.fingerprints):,} images; temperature {bundle.temperature:.3f}"
+        + "; adapted to a site's labels" * bool(bundle.reader)
+        + "; averaged with the mirror image" * bundle.mirror
+        + "; knees framed by the locator" * (model.preprocessing.locate != "never")
+        + f"; run in {model.runs_in}"
+    )
+
+
 def _write(folder: Path, metrics: dict[str, Any], found: Scoring, grader: Grader) -> None:
-    methods = [
-        (
-            f"Model {number}",
-            f"{bundle.architecture.backbone} for task {bundle.task.name}, from "
-            f"{bundle.initial_weights}; temperature {bundle.temperature:.3f}"
-            + "; adapted to a site's labels" * bool(bundle.reader)
-            + "; averaged with the mirror image" * bundle.mirror
-            + "; knees framed by the locator" * grader.locates,
-        )
-        for number, bundle in enumerate((model.bundle for model in grader.models), 1)
-    ]
+    methods = [(f"Model {n}", _described(model)) for n, model in enumerate(grader.models, 1)]
+    methods.append(("Software", f"kneeoa {metrics['kneeoa']}"))
     scored, grades, synthetic = found.scored, found.grades, metrics["synthetic"]
     write_predictions(folder, {found.split: scored}, synthetic)
     write_json(folder / METRICS_FILE, metrics)
@@ -72,6 +82,7 @@ def evaluate(
     second_reader: str | None = None,
     *,
     stress: bool = False,
+    unseen_only: bool = False,
     device: str = "auto",
     precision: Precision = "auto",
     locate: bool | None = None,
@@ -89,6 +100,8 @@ def evaluate(
         subgroups: Columns of the label table to report by.
         second_reader: The column of a second reader's grades.
         stress: Also count the grades that a marker, a tilt and the like change.
+        unseen_only: Leave out the images and patients that a model has learned from, instead of
+            refusing them.
         device, precision, locate, mirror: As `Grader` takes them.
         source_options: How to read the data, such as `grade_column` or `exclude`.
     """
@@ -110,8 +123,17 @@ def evaluate(
     collection.scale.require_answers(grader.task, "the labels")
     report.check(collection)
     with output.writing() if output else nullcontext() as folder:
-        found = score_collection(collection, grader, split, options)
+        try:
+            found = score_collection(collection, grader, split, options, unseen_only)
+        except NoTest as error:
+            error.add_note("--unseen-only leaves them all out, and the report counts them.")
+            raise
         metrics = {
+            "kneeoa": version("kneeoa"),
+            "models": [
+                {"checksum": model.bundle.checksum[:8], "precision": model.runs_in}
+                for model in grader.models
+            ],
             "task": grader.task.name,
             "classes": grader.task.names,
             "synthetic": grader.synthetic or collection.synthetic,

@@ -37,9 +37,12 @@ def hardware(device: str) -> str:
     return f"{torch.cuda.get_device_name()}; {cpu}" if device == "cuda" else cpu
 
 
+def version(package: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=package)), None)
+
+
 def environment(device: str) -> dict[str, Any]:
-    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
-    versions = {name: found and found.version for name, found in installed.items()}
+    versions = {name: version(name) for name in _PACKAGES}
     return {
         "versions": {"python": platform.python_version(), **versions},
         "commit": _commit(),

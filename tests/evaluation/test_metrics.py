@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 from kneeoa.data.records import Record
@@ -10,6 +11,7 @@ from kneeoa.evaluation.intervals import interval, resample, weighted_metrics
 from kneeoa.evaluation.metrics import HEADLINE, baseline, score
 from kneeoa.evaluation.results import Scored
 from kneeoa.inference.calibration import fit_temperature
+from kneeoa.reports.scores import range_notice
 from kneeoa.tasks import load_task
 
 NAMES = ["KL0", "KL1", "KL2", "KL3", "KL4"]
@@ -99,6 +101,24 @@ def test_the_calibration_interval_holds_the_true_error(overconfidence):
         bounds.append(Scored(task, records, probabilities).scores()["intervals"]["ece"])
     assert sum(low <= overconfidence <= high for low, high in bounds) >= 9
     assert min(low for low, _ in bounds) >= overconfidence - 0.2
+
+
+def test_no_interval_claims_certainty():
+    """Twelve patients of each of two grades, with two knees each, are all called KL2."""
+    records = [Record(Path(f"{n}.png"), 1 + n // 24, patient=f"p{n // 2}") for n in range(48)]
+    sureness = np.tile([2.0, 3, 0], (48, 1))
+    found = Scored(load_task("5class"), records, np.eye(5)[[2] * 48], sureness).summary()
+    none, every = (pytest.approx([*binomtest(k, 12).proportion_ci()]) for k in (0, 12))
+    assert found["per_class"]["KL1"]["intervals"] == {
+        "recall": none,
+        "specificity": every,
+        "precision": [0, 1],
+        "f1": None,
+    }
+    assert found["clinical"]["oa_sensitivity"] == [1, every]
+    assert found["clinical"]["oa_specificity"] == [0, none]
+    assert "hold only 50%" in range_notice(found)
+    assert not range_notice({"clinical": {"range_coverage": [0.85, [0.7, 0.95]]}})
 
 
 def test_temperature_recovers_overconfidence():

@@ -1,13 +1,16 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from kneeoa import Grader
 from kneeoa.data.records import Record
 from kneeoa.errors import UserError
 from kneeoa.runs.overlap import require_unseen
+from kneeoa.spreadsheet import read_csv, write_csv
 from tests.support import film, knee, kneeoa, train
 
 COPIES = {
@@ -43,6 +46,25 @@ def test_evaluate_refuses_copies_and_nothing_else(run, other, tmp_path, capsys):
     said = capsys.readouterr().err
     assert f"{len(COPIES)} of these images" in said and all(name in said for name in COPIES)
     assert kneeoa(*command, *(f"--exclude={name}" for name in COPIES)) == 0
+
+
+def test_unseen_only_leaves_out_copies_and_their_patients(run, other, tmp_path, capsys):
+    owners = {"encoded.jpg": "p1", "new-0.png": "p1"}
+    rows = [
+        {"path": path, "KL": path.parent.name, "patient": owners.get(path.name, path.stem)}
+        for path in sorted(other.glob("*/*"))
+    ]
+    write_csv(table := tmp_path / "labels.csv", rows)
+    command = ["evaluate", table, "--model", run, "--out", (out := tmp_path / "out")]
+    assert kneeoa(*command) == 1 and "--unseen-only" in capsys.readouterr().err
+    assert kneeoa(*command, "--unseen-only") == 0
+    scored = {Path(row["path"]).name for row in read_csv(out / "predictions.csv")}
+    assert scored == {f"new-{number}.png" for number in range(1, 10)}
+    flow = [row["images"] for row in read_csv(out / "tables/flow.csv")]
+    assert flow[:3] == ["16", "7", "9"]
+    page, name = (out / "report.html").read_text(), Grader(run).name
+    assert "Results on all images" in page
+    assert f"checksum {name.partition('@')[2]}" in page and "run in fp32" in page
 
 
 def test_fine_tuning_refuses_copies_in_its_test(run, knees, tmp_path, capsys):
