@@ -41,9 +41,7 @@ class Site:
 
     def score(self, bundle: Bundle, without: set[str]) -> dict[str, float]:
         """As `evaluate` does, it takes the worse of two knees under one label."""
-        weight, bias = (
-            bundle.weights[f"backbone.classifier.{part}"] for part in ("weight", "bias")
-        )
+        weight, bias = bundle.linear()
         given = bundle.calibrated(self._features @ weight.T + bias)
         given, sure = assess([(bundle, given)], bundle.task)
         worst = {self._owners[i]: i for i in np.lexsort([sure.expected, given.argmax(axis=1)])}

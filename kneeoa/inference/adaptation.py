@@ -52,7 +52,7 @@ def read_knees(model: Model, squares: Iterable[NDArray[np.uint8]]) -> tuple[Floa
     if not (name := _classifier(bundle)):
         logits = model.logits(squares)
         return logits[:, :0], logits / bundle.temperature
-    weight, bias = bundle.weights[f"{name}.weight"], bundle.weights[f"{name}.bias"]
+    weight, bias = bundle.linear(name)
     count = weight.shape[1]
     passing = {f"{name}.weight": np.eye(count, dtype="f4"), f"{name}.bias": np.zeros(count, "f4")}
     architecture = replace(bundle.architecture, classes=count)

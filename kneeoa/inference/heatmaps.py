@@ -25,7 +25,7 @@ def _slopes(logits: Floats, classes: list[int]) -> Floats:
 
 def _by_classifier(bundle: Bundle, maps: Floats, classes: list[int]) -> Floats:
     """Behind a pooling, a map's mean gradient is in proportion to its weight in the classifier."""
-    weight, bias = (bundle.weights[f"backbone.classifier.{part}"] for part in ("weight", "bias"))
+    weight, bias = bundle.linear()
     pooled = maps.mean((1, 2))
     if bundle.architecture.pool == "avgmax":
         pooled = (pooled + maps.max((1, 2))) / 2

@@ -87,6 +87,10 @@ class Bundle:
         )
         return f"{(folder.parent if folder.name == 'model' else folder).name}@{self.checksum[:8]}"
 
+    def linear(self, name: str = "backbone.classifier") -> tuple[NDArray[Any], NDArray[Any]]:
+        """A layer's weight and bias. The default is a DenseNet's classifier."""
+        return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+
     def calibrated(self, logits: Floats) -> Floats:
         """The probabilities of its own classes."""
         logits = logits / self.temperature
