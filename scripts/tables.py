@@ -145,8 +145,8 @@ def with_intervals(summary: dict[str, Any], *names: str) -> dict[str, object]:
     """Columns for the named metrics, and then for the ends of their intervals."""
     columns = {name: summary[name] for name in names}
     for name in names:
-        columns[f"{name}_low"], columns[f"{name}_high"] = summary["intervals"][name]
-    return {name: round(value, 4) for name, value in columns.items()}
+        columns[f"{name}_low"], columns[f"{name}_high"] = summary["intervals"][name] or ("", "")
+    return {name: value and round(value, 4) for name, value in columns.items()}
 
 
 def record(path: Path, rows: Sequence[Mapping[str, object]], *key: str) -> None:
