@@ -39,7 +39,7 @@ def _by_reason(failures: list[Grade]) -> str:
     """A few files of each reason, so that a common one does not hide the others."""
     reasons = defaultdict(list)
     for grade in failures:
-        reasons[grade.status.partition(":")[0]].append(f"{_name(grade)}: {grade.status}")
+        reasons[grade.reason].append(f"{_name(grade)}: {grade.status}")
     return "".join(listing(lines, _FEW) for lines in reasons.values())
 
 

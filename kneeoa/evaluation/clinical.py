@@ -70,7 +70,7 @@ def shares_among(
     whole = ["within_one", "range_coverage", "review_share"]
     whole += [f"{kind} {name}" for kind in ("labelled", "predicted") for name in (*task.names, OA)]
     return (
-        dict.fromkeys(whole, ill | ~ill)
+        dict.fromkeys(whole, np.ones_like(ill))
         | {"oa_sensitivity": ill, "oa_specificity": ~ill}
         | dict.fromkeys(("unflagged_accuracy", "unflagged_within_one"), sureness[:, 2] == 0)
     )

@@ -79,7 +79,7 @@ class Scored:
 
     def _shares(self) -> dict[str, NDArray[np.bool_]]:
         labels, graded = self.labels, np.isfinite(self.probabilities[:, 0])
-        among = {"accuracy": graded | ~graded}
+        among = {"accuracy": np.ones_like(graded)}
         for index in range(len(self.task.classes)):
             among[f"recall_{index}"] = graded & (labels == index)
             among[f"specificity_{index}"] = graded & (labels != index)

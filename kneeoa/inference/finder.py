@@ -66,6 +66,11 @@ class Grade:
         return span + ["flagged for review"] * bool(self.review)
 
     @property
+    def reason(self) -> str:
+        """The kind of `status`, such as `no knee`, without its details."""
+        return self.status.partition(":")[0]
+
+    @property
     def skipped(self) -> bool:
         """Whether the file is a report, a dose page or the like, and so no failure."""
         return self.status.startswith("skipped")

@@ -80,12 +80,16 @@ class Bundle:
     checksum: str = ""  # of the folder that it was loaded from
 
     @property
+    def short_checksum(self) -> str:
+        return self.checksum[:8]
+
+    @property
     def name(self) -> str:
         """Its folder's or run's name, and a checksum that changes with any of its answers."""
         folder = (
             Path(SHIPPED_NAME) if self.folder in (None, SHIPPED_MODEL) else self.folder.resolve()
         )
-        return f"{(folder.parent if folder.name == 'model' else folder).name}@{self.checksum[:8]}"
+        return f"{(folder.parent if folder.name == 'model' else folder).name}@{self.short_checksum}"
 
     def linear(self, name: str = "backbone.classifier") -> tuple[NDArray[Any], NDArray[Any]]:
         """A layer's weight and bias. The default is a DenseNet's classifier."""

@@ -51,7 +51,7 @@ def _described(model: Model) -> str:
     return (
         "the shipped model, "
         * (bundle.folder == SHIPPED_MODEL)
-        + f"checksum {bundle.checksum[:8]}: {bundle.architecture.backbone} for task "
+        + f"checksum {bundle.short_checksum}: {bundle.architecture.backbone} for task "
         f"{bundle.task.name}, started from {bundle.initial_weights}; learned from or chosen on "
         f"{len(bundle.seen.fingerprints):,} images; temperature {bundle.temperature:.3f}"
         + "; adapted to a site's labels" * bool(bundle.reader)
@@ -131,7 +131,7 @@ def evaluate(
         metrics = {
             "kneeoa": version("kneeoa"),
             "models": [
-                {"checksum": model.bundle.checksum[:8], "precision": model.runs_in}
+                {"checksum": model.bundle.short_checksum, "precision": model.runs_in}
                 for model in grader.models
             ],
             "task": grader.task.name,

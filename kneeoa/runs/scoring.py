@@ -180,7 +180,7 @@ def score_collection(
     if refused:
         log.info(f"Turned away:{listing(reasons)}")
     data["unscored"] = len(collection.records) - offered
-    data["turned_away"] = dict(Counter(grade.status.partition(":")[0] for grade in refused))
+    data["turned_away"] = dict(Counter(grade.reason for grade in refused))
     unknown = (np.nan,) * len(grader.task.classes)
     probabilities = np.array([grade.probabilities or unknown for grade in found.grades])
     sureness = np.array([(g.range_low, g.range_high, g.review) for g in found.grades], float)
