@@ -7,7 +7,7 @@ an output on average, which a bias takes away again.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,13 +37,17 @@ def _mean_after_relu(mean: Floats, deviation: Floats) -> Floats:
     return np.asarray(width * np.logaddexp(0, mean / width))
 
 
+def quantisable(names: Iterable[str]) -> list[str]:
+    return [*filter(_AFTER_NORM.fullmatch, names)]
+
+
 def quantise(weights: Mapping[str, NDArray[Any]]) -> tuple[dict[str, Floats], dict[str, Rounding]]:
     """The weights, and the rounding of those that are now whole numbers.
 
     The input of such a convolution lies between 0 and 1.
     """
     own, roundings = {name: values.astype(np.float32) for name, values in weights.items()}, {}
-    for name in filter(_AFTER_NORM.fullmatch, weights):
+    for name in quantisable(weights):
         scale = name.replace("conv", "norm")
         shift = scale.replace("weight", "bias")
         bounds = np.maximum(own[shift] + _DEVIATIONS * np.abs(own[scale]), 1e-6)

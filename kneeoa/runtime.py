@@ -1,24 +1,28 @@
 """Running an ONNX graph on the CPU, with OpenVINO: the only module that knows it."""
 
+import hashlib
+import io
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
-from kneeoa.quantisation import Rounding, quantise
-from kneeoa.storage import cache_folder
+from kneeoa import quantisation
+from kneeoa.quantisation import Rounding, quantisable, quantise
+from kneeoa.storage import cache_folder, write_bytes
 
 # Importing OpenVINO reports to Intel unless its telemetry package cannot be imported.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino as ov  # noqa: E402
 
-_CORE = ov.Core()
+_CORE, _CACHE = ov.Core(), "graphs/kneeoa"
+_CAPABILITIES = _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+Weights = Mapping[str, NDArray[Any]]
 
 
 def _bind(port: Any, values: NDArray[Any], rounding: Rounding | None) -> None:
@@ -40,14 +44,43 @@ def _bind(port: Any, values: NDArray[Any], rounding: Rounding | None) -> None:
         taker.replace_source_output(mended.output(0))
 
 
-def _compile(model: Any, config: dict[str, Any], cached: bool) -> Any:
-    if cached:
-        with suppress(OSError):  # Grading needs no writable home.
-            folder = cache_folder("graphs/kneeoa")
-            # OpenVINO writes its file in place, where another process could read a part of it.
-            with FileLock(folder / "lock", timeout=30):
-                return _CORE.compile_model(model, "CPU", config | {"CACHE_DIR": str(folder)})
-    return _CORE.compile_model(model, "CPU", config)
+def _bound(onnx: Path | bytes, weights: Weights, in_8_bits: bool, unpooled: bool) -> Any:
+    """The graph of one image, with the weights inside it."""
+    model, roundings = _CORE.read_model(onnx), dict[str, Rounding]()
+    if in_8_bits:
+        weights, roundings = quantise(weights)
+    image, *others = model.get_parameters()
+    for parameter in others:
+        name = parameter.get_friendly_name()
+        _bind(parameter.output(0), weights[name], roundings.get(name))
+    if unpooled:
+        *_, last = (op for op in model.get_ordered_ops() if op.get_type_name() == "Relu")
+    bound = ov.Model([ov.opset13.result(last)] if unpooled else model.get_results(), [image])
+    if (shape := image.get_partial_shape()).is_dynamic:
+        bound.reshape([1, *(length.get_length() for length in [*shape][1:])])
+    return bound
+
+
+def _key(onnx: Path | bytes, weights: Weights, *options: object) -> str:
+    """Stands for all that shapes a compiled graph. A cluster's unlike processors share a home."""
+    processor = _CORE.get_property("CPU", "FULL_DEVICE_NAME"), _CAPABILITIES
+    digest = hashlib.sha256(repr([ov.get_version(), processor, options]).encode())
+    for source in (onnx, Path(__file__), Path(quantisation.__file__)):
+        digest.update(source.read_bytes() if isinstance(source, Path) else source)
+    for name in sorted(weights):
+        digest.update(weights[name].tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _kept(key: str, build: Callable[[], Any], config: dict[str, Any]) -> Any:
+    """OpenVINO's own cache needs the bound graph for its key, and that is most of the work."""
+    with suppress(OSError, RuntimeError):
+        stored = (cache_folder(_CACHE) / f"{key}.blob").read_bytes()
+        return _CORE.import_model(io.BytesIO(stored), "CPU", config)
+    compiled = build()
+    with suppress(OSError):  # Grading needs no writable home.
+        write_bytes(cache_folder(_CACHE) / f"{key}.blob", compiled.export_model().getbuffer())
+    return compiled
 
 
 class Graph:
@@ -62,32 +95,25 @@ class Graph:
     def __init__(
         self,
         onnx: Path | bytes,
-        weights: Mapping[str, NDArray[Any]],
+        weights: Weights,
         precision: str = "fp32",
         cached: bool = False,
         unpooled: bool = False,
     ):
-        model, roundings = _CORE.read_model(onnx), dict[str, Rounding]()
-        if precision == "int8":
-            weights, roundings = quantise(weights)
-        image, *others = model.get_parameters()
-        for parameter in others:
-            name = parameter.get_friendly_name()
-            _bind(parameter.output(0), weights[name], roundings.get(name))
-        if unpooled:
-            *_, last = (op for op in model.get_ordered_ops() if op.get_type_name() == "Relu")
-        bound = ov.Model([ov.opset13.result(last)] if unpooled else model.get_results(), [image])
-        if (shape := image.get_partial_shape()).is_dynamic:
-            bound.reshape([1, *(length.get_length() for length in [*shape][1:])])
-        native = "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        bf16 = precision == "bf16" and native
-        self.precision = "int8" if roundings else "bf16" if bf16 else "fp32"
+        in_8_bits = precision == "int8" and bool(quantisable(weights))
+        bf16 = precision == "bf16" and "BF16" in _CAPABILITIES
+        self.precision = "int8" if in_8_bits else "bf16" if bf16 else "fp32"
         config = {
             "PERFORMANCE_HINT": "THROUGHPUT",
             "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
             "ENABLE_CPU_PINNING": False,
         }
-        self._compiled = _compile(bound, config, cached)
+
+        def build() -> Any:
+            return _CORE.compile_model(_bound(onnx, weights, in_8_bits, unpooled), "CPU", config)
+
+        options = self.precision, unpooled
+        self._compiled = _kept(_key(onnx, weights, *options), build, config) if cached else build()
         self._own = threading.local()
 
     def __call__(self, images: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -90,6 +90,13 @@ def test_the_compiled_graph_is_kept_and_may_be_cut_short_or_unwritable(tmp_path,
     assert logits(tmp_path) == first == logits(kept / "not a folder")
 
 
+def test_other_weights_do_not_get_the_kept_graph():
+    shipped, squares = load_bundle(SHIPPED_MODEL), [knee(size=224)]
+    before = Model(shipped, "cpu", "int8").logits(squares)
+    shipped.weights["backbone.classifier.bias"] = shipped.linear()[1].astype(np.float32) + 1
+    assert Model(shipped, "cpu", "int8").logits(squares) == pytest.approx(before + 1, abs=1e-4)
+
+
 @pytest.mark.parametrize(("pool", "grades"), [("avg", [3]), ("avg", [0, 1, 2]), ("avgmax", [1, 2])])
 def test_a_graphs_heatmap_is_that_of_autograd(pool, grades, monkeypatch):
     bundle = replace(load_bundle(SHIPPED_MODEL), witness=None)
