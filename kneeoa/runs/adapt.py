@@ -16,7 +16,7 @@ from kneeoa.data.options import SourceOptions, SplitOptions
 from kneeoa.data.records import Collection, Record
 from kneeoa.data.sources import read_source
 from kneeoa.errors import UserError, listing
-from kneeoa.evaluation.intervals import interval, resample, weighted_metrics
+from kneeoa.evaluation.intervals import resample, varying_interval, weighted_metrics
 from kneeoa.imaging.films import Film
 from kneeoa.inference.adaptation import FEWEST_KNEES, Adaptation, Ints, Knees, held_out, read_knees
 from kneeoa.inference.certainty import COVERAGE, fit_limits, in_range
@@ -99,9 +99,10 @@ def _compared(knees: Knees, before: Floats, after: Floats) -> tuple[dict[str, An
     drawn = [resample(patients, knees.labels, given) for given in (before, after)]
     for both in (exact, drawn):
         both.append({name: both[1][name] - both[0][name] for name in _SCORES})
+    among = {(when, "accuracy"): len({*patients}) for when in ("before", "after")}
     scores = {
         name: {
-            when: [float(value[name][0]), interval(samples[name])]
+            when: [float(value[name][0]), varying_interval(samples[name], among.get((when, name)))]
             for when, value, samples in zip(
                 ("before", "after", "change"), exact, drawn, strict=True
             )

@@ -59,6 +59,15 @@ def test_labels_that_bear_out_no_gain_change_no_grade(run, knees, tmp_path):
         assert all(np.array_equal(own, theirs.weights[name]) for name, own in ours.weights.items())
 
 
+def test_a_reader_who_always_agrees_gets_no_interval_of_no_width(run, tmp_path):
+    grader = kneeoa.Grader(run)
+    labels = table(tmp_path, 5, lambda path: grader.grade(path)[0].prediction, count=40)
+    report = kneeoa.adapt(labels, tmp_path / "out", run).report
+    exact = [0.025 ** (1 / report["patients"]), 1]
+    assert report["scores"]["accuracy"]["before"] == [pytest.approx(1), pytest.approx(exact)]
+    assert report["scores"]["mae"]["before"] == [0, None]
+
+
 def test_too_few_labels_are_refused(run, tmp_path):
     with pytest.raises(kneeoa.UserError, match=r"Too few labels.* needs 20 knees"):
         kneeoa.adapt(table(tmp_path, 4, lenient, count=12), tmp_path / "out", run)
