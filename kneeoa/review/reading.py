@@ -156,7 +156,6 @@ class Reading:
         """Over her blinded grades of knees that the model has not learned from."""
         library, given = self.library, self.answers.given()
         found: dict[str, Any] = {"answered": len(given), "pairs": 0, "swayed": 0, "learned": 0}
-        found["labels"] = sum(answer.grade.isdigit() for answer in given.values())
         if not library.is_ready:
             return found
         task, learned, pairs = library.grader.task, library.learned, []
