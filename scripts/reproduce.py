@@ -72,7 +72,7 @@ STOPS = {
     "stop-300": (300, False),
     "stop-1500": (1500, False),
     "stop-all": (None, False),
-    "stop-densenet": (None, True),
+    "stop-densenet": (1500, True),
 }
 METHODS = ("adaptive", "standard", "resnet34", "classical")
 STEPS = (*ABLATIONS, *STOPS, *METHODS)
