@@ -73,7 +73,7 @@ def _key(onnx: Path | bytes, weights: Weights, *options: object) -> str:
 
 
 def _kept(key: str, build: Callable[[], Any], config: dict[str, Any]) -> Any:
-    """OpenVINO's own cache needs the bound graph for its key, and that is most of the work."""
+    """OpenVINO's own cache needs the bound graph for its key, so each start would quantise."""
     with suppress(OSError, RuntimeError):
         stored = (cache_folder(_CACHE) / f"{key}.blob").read_bytes()
         return _CORE.import_model(io.BytesIO(stored), "CPU", config)
