@@ -219,7 +219,8 @@ class Locator:
             require_content(image, small)
         except ImageError as error:
             raise NoKnee(str(error)) from None
-        # A picture and its mirror image are searched as one, and so get the same frames.
+        # A picture and its mirror image are searched as one, and so get the same frames. It is
+        # flipped before it is shrunk, since shrinking rounds each way differently.
         mirror, found = _leans_left(small), []
         factors = np.tile(np.divide(inner.shape, small.shape)[::-1], 2)
         seen = self._upright(working_copy(np.asarray(cv2.flip(inner, 1))) if mirror else small)
