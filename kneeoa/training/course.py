@@ -70,7 +70,7 @@ class Course(Checkpoint):
     def _row(self, trainer: pl.Trainer) -> dict[str, Any]:
         module, gce, stopping = self.module, self.module.gce, self.stopping
         cooling = module.schedule.cooling_from is not None
-        hurried = module.schedule.ceiling < module.schedule.planned(trainer.current_epoch + 1)
+        hurried = module.schedule.is_hurried(trainer.current_epoch + 1)
         return {
             "epoch": trainer.current_epoch + 1,
             "planned": gce.planned,
@@ -100,7 +100,7 @@ class Course(Checkpoint):
         """Why the run must end now."""
         if 0 < trainer.max_steps <= trainer.global_step:
             return f"reached trainer.max_steps={trainer.max_steps}"
-        if self.deadline and not (self.module.schedule.ceiling and self.deadline.left() > 0):
+        if self.deadline and not self.deadline.allows_an_epoch():
             return "reached the time limit"
         return "" if trainer.is_last_batch else "a callback asked to stop within an epoch"
 

@@ -42,6 +42,10 @@ class Schedule:
             return 1.0
         return (self.last_epoch - epochs) / (self.last_epoch - self.cooling_from)
 
+    def is_hurried(self, epochs: float) -> bool:
+        """Whether the ceiling holds the rate below the one planned for `epochs`."""
+        return self.ceiling < self.planned(epochs)
+
     def factor(self, step: int, epochs: float) -> float:
         """The share of the full rate for optimiser step `step`, with `epochs` done."""
         warm = min(1.0, (step + 1) / max(self.warmup_steps, 1))

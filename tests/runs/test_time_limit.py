@@ -28,7 +28,7 @@ def clock(monkeypatch):
 
 
 @pytest.mark.parametrize("more", [[], ["trainer.min_epochs=50"], ["optim.schedule=cosine"]])
-def test_a_run_cools_down_and_leaves_time_to_score(tmp_path, clock, more):
+def test_a_run_cools_down_and_leaves_time_to_score(tmp_path, clock, capsys, more):
     assert train(tmp_path, *LONG, *more, "trainer.max_time=00:00:01:00") == 0
     found = metrics(tmp_path)
     assert found["stop_reason"] == "reached the time limit"
@@ -37,6 +37,17 @@ def test_a_run_cools_down_and_leaves_time_to_score(tmp_path, clock, more):
     assert clock.rates[5] > 0.99 and clock.rates[-1] < 0.15
     assert clock.rates[5:] == sorted(clock.rates[5:], reverse=True)
     assert read_csv(tmp_path / "history.csv")[-1]["decision"] == "cool-down"
+    assert "".join(capsys.readouterr()).count("falls to zero within the time limit") == 1
+
+
+def test_no_epoch_starts_for_the_last_few_steps(tmp_path, clock):
+    assert train(tmp_path / "first", *LONG, "trainer.max_time=00:00:01:00") == 0
+    steps, history = len(clock.rates), read_csv(tmp_path / "first" / "history.csv")
+    each = int(history[0]["consumed"]) // 8
+    wanted = (steps // each + 2) * each
+    limit = f"trainer.max_time={{seconds:{60 + wanted + 1 - steps}}}"
+    assert train(tmp_path / "second", *LONG, limit) == 0
+    assert len(clock.rates) - steps == wanted
 
 
 def test_a_limit_that_is_not_reached_changes_nothing(tmp_path, clock):
