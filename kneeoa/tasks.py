@@ -57,7 +57,8 @@ class Task:
     def coarsen(self, probabilities: NDArray[np.float64], other: Task) -> NDArray[np.float64]:
         """Sums probabilities (images, classes) into the classes of a coarser task."""
         self.require_answers(other, "the model's")
-        return probabilities @ np.eye(len(other.classes))[[other.label(c[0]) for c in self.classes]]
+        merging = np.eye(len(other.classes))[[other.label(c[0]) for c in self.classes]]
+        return np.asarray(probabilities @ merging)
 
 
 def load_task(name: str) -> Task:

@@ -136,7 +136,7 @@ class Scenes:
             end = start + rng.normal(0, 12, 2).astype(int)
             cv2.line(scene, start.tolist(), end.tolist(), (1.0,), int(rng.integers(1, 4)))
         if self.chance(0.15):
-            text, place = str(rng.choice(["L", "R", "AP STANDING"])), rng.random(2).tolist()
+            text, place = str(rng.choice(["L", "R", "AP STANDING"])), (rng.random(), rng.random())
             scene = lettered(scene, text, place, rng.uniform(0.1, 0.2) / len(text) ** 0.4, 1.2)
         if self.chance(0.35):
             scene = flattened(scene, rng.uniform(0.4, 1), rng.uniform(9, 50))

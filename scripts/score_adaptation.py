@@ -50,7 +50,9 @@ class Site:
         rows, labels = [i for i, _ in pairs], np.array([record.grade for _, record in pairs])
         whole, sureness = np.ones((1, len(rows))), np.c_[sure.low, sure.high, sure.doubt > 1]
         found = weighted_metrics(whole, labels, given[rows])
-        found |= weighted_clinical(whole, bundle.task, labels, given[rows], sureness[rows])
+        found |= weighted_clinical(
+            whole, bundle.task, labels, given[rows], sureness[rows].astype(float)
+        )
         return {k: found[k][0] for k in ("qwk", "accuracy", "range_coverage", "range_width")}
 
     def draws(self, count: int, scratch: Path) -> dict[str, object]:

@@ -178,7 +178,7 @@ class Pixels:
 
     def views(self, index: int) -> NDArray[Any]:
         shard, place = self._places[index]
-        return self._shards[int(shard)].views(place)
+        return self._shards[int(shard)].views(int(place))
 
     def near_pairs(self, likeness: float) -> list[list[int]]:
         """Pairs that show one radiograph. The last of identical images stands for them all."""

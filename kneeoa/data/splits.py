@@ -28,7 +28,7 @@ def _deal(groups: Sequence[Group], shares: Mapping[str, float], seed: int) -> No
     for index in sorted(shuffled, key=lambda index: -(counts[index] / totals).sum()):
         part = int(np.argmin((held / targets) @ (counts[index] / totals)))
         held[part] += counts[index]
-        for record in groups[index]:
+        for record in groups[int(index)]:
             record.split = parts[part]
 
 

@@ -55,7 +55,7 @@ def _luts(film: Dataset, name: str, low: float, high: float) -> Iterator[tuple[_
 
 def _look_up(table: NDArray[Any], first: int, levels: Levels) -> Levels:
     index = (np.rint(levels) - first).clip(0, len(table) - 1).astype(np.intp)
-    return table[index].astype(np.float64)
+    return np.asarray(table[index], np.float64)
 
 
 def _modality(film: Dataset) -> _Curve:

@@ -20,7 +20,9 @@ _SMALLEST = 16
 Padding = tuple[tuple[int, int], tuple[int, int]]
 
 
-def require_content(image: NDArray[np.float32], part: NDArray[np.float32]) -> tuple[float, float]:
+def require_content(
+    image: NDArray[np.float32], part: NDArray[np.float32]
+) -> tuple[np.float32, np.float32]:
     """Refuses a tiny image or a blank `part` of it, and returns that part's grey range."""
     if min(image.shape) < _SMALLEST:
         raise ImageError(f"too small: {image.shape[1]} x {image.shape[0]} pixels")

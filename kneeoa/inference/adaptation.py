@@ -82,7 +82,7 @@ def _fit_reader(severities: Floats, labels: Ints, classes: int) -> Reader:
 
 
 def _leaning(logits: Floats, leans: Floats) -> Floats:
-    return logits + SOFTENING * np.outer(leans, range(logits.shape[1]))
+    return np.asarray(logits + SOFTENING * np.outer(leans, range(logits.shape[1])))
 
 
 class Adaptation:

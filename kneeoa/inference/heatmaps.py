@@ -65,7 +65,7 @@ def grad_cam(model: Model, square: NDArray[np.uint8], grades: Sequence[int]) -> 
         evidence = found
     else:
         return None
-    scaled = evidence.clip(0) / max(evidence.max(), 1e-12)
+    scaled = evidence.clip(0) / evidence.max(initial=1e-12)
     heat = np.asarray(cv2.resize(scaled, model.preprocessing.shape[::-1]), np.float32)
     return heat[:, ::-1] if model.preprocessing.turns(square) else heat
 

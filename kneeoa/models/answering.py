@@ -17,7 +17,7 @@ def softmax(logits: Floats) -> Floats:
 
 def severity(logits: Floats) -> Floats:
     """A place on the scale of class indices, from logits over their temperature."""
-    return softmax(logits / SOFTENING) @ np.arange(logits.shape[1])
+    return np.asarray(softmax(logits / SOFTENING) @ np.arange(logits.shape[1]))
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,7 @@ def witness_input(shape: tuple[int, int]) -> NDArray[np.float32]:
 
 def same_logits(ours: ArrayLike, theirs: ArrayLike) -> bool:
     """Equal but for the rounding of different fp32 kernels."""
-    return bool(np.allclose(ours, theirs, 0, 1e-3 * max(1, np.abs(theirs).max())))
+    return bool(np.allclose(ours, theirs, 0, 1e-3 * max(1, np.abs(np.asarray(theirs)).max())))
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:

@@ -55,7 +55,7 @@ def _contact_sheet(audit: DataSet) -> Image.Image:
         for column, index in enumerate(np.random.default_rng(0).permutation(members)[:_ACROSS]):
             x, y = column * (width + 2), row * (height + _CAPTION)
             sheet.paste(
-                Image.fromarray(pixels.preprocessing.band(pixels[index])), (x, y + _CAPTION)
+                Image.fromarray(pixels.preprocessing.band(pixels[int(index)])), (x, y + _CAPTION)
             )
             record = audit.records[index]
             file = record.path.name.encode("ascii", "replace").decode()
